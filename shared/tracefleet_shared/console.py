@@ -1,0 +1,72 @@
+"""What all commands share: data on stdout, errors on stderr, and the exit statuses."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import click
+
+from tracefleet_shared.errors import InputError, TracefleetError
+from tracefleet_shared.text import printable
+
+CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Set a parameter."
+)
+
+
+def say(text: str = "") -> None:
+    """Print data."""
+    click.echo(printable(text))
+
+
+def note(text: str) -> None:
+    """Print progress or a remark."""
+    click.echo(printable(text), err=True)
+
+
+def say_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2, allow_nan=False))
+
+
+def pairs(assignments: tuple[str, ...], flag: str) -> dict[str, str]:
+    """The NAME=VALUE arguments of a repeated flag."""
+    found = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"{flag} {assignment}: write it as NAME=VALUE")
+        found[name.strip()] = value
+    return found
+
+
+def exit_status(action: Callable[[], object]) -> int:
+    """Call `action`, report what went wrong in a line, and give the status to exit with."""
+    try:
+        status = action()
+    except TracefleetError as error:
+        note(f"error: {error}")
+        return error.exit_status
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes stdout once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        note(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        return InputError.exit_status
+    return status if isinstance(status, int) else 0
+
+
+def run(command: click.Command) -> NoReturn:
+    """The entry point of every command; a command returns its exit status, or None for 0."""
+    sys.exit(exit_status(lambda: command.main(standalone_mode=False)))

@@ -1,0 +1,1 @@
+"""What runs on trace hosts and in the parser pool."""

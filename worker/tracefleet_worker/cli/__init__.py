@@ -1,0 +1,1 @@
+"""The commands of hosts and parsers; the only place where the two meet."""

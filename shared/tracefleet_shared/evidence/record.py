@@ -1,0 +1,193 @@
+"""The run record, `run.json`: all that passes from a host to the parser, besides the data files.
+
+Every `*_ns` is CLOCK_MONOTONIC_RAW on the host, the clock that perf is told to use. A field is
+None or empty when the run never got that far. Paths are relative to the run's directory.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from tracefleet_shared.evidence.verdict import Capture
+from tracefleet_shared.spec.plan import Plan
+from tracefleet_shared.stored import Document, Part
+
+RECORD = "run.json"
+EVENTS = "events.jsonl"
+PREPARE_LOG = "prepare.log"
+WORKLOAD_LOG = "workload.log"
+LOAD_LOG = "load.log"
+OUTPUT = "output"
+INPUTS = "inputs"
+STAGES = "stages"
+ANALYSIS = "analysis"
+# What `tracefleet logs` shows, one after the other.
+LOGS = (PREPARE_LOG, WORKLOAD_LOG)
+
+
+class JobRef(Part):
+    batch: str
+    number: int
+    repeat: int
+    attempt: int
+
+
+class Outcome(Part):
+    capture: Capture
+    # A word for programs, such as not_ready, early_exit or lease_lost.
+    cause: str | None = None
+    reason: str | None = None
+
+
+class Process(Part):
+    """A prepare step, the workload or the load."""
+
+    argv: list[str]
+    user: str
+    executable: str
+    sha256: str | None = None
+    log: str
+    started_ns: int
+    ready_ns: int | None = None
+    # The line that held the readiness marker.
+    ready_line: str | None = None
+    ended_ns: int | None = None
+    # Negative for a signal.
+    exit_status: int | None = None
+    # Ended by the engine, so its exit status says nothing.
+    stopped: bool = False
+    # Output left out of the middle of a log that met its cap.
+    dropped_bytes: int = 0
+
+
+class Identity(Part):
+    """The workload's process at one moment. `during` is sampled as each stage starts and ends."""
+
+    when: Literal["before", "during", "after"]
+    at_ns: int
+    pid: int
+    boot_id: str
+    # In clock ticks since boot; None when no such process lives (a zombie does not).
+    start_time: int | None
+
+
+class CountedEvent(Part):
+    """An event that the template asked for, and the events of this host that stand for it."""
+
+    name: str
+    perf: list[str]
+    bytes_per_count: float | None = None
+
+
+class StageRecord(Part):
+    name: str
+    # "perf", "procfs" or the tool's name.
+    source: str
+    # How to read every file in `stages/<name>/`: perf-stat, perf-data, packets, opaque, a plug-in.
+    decoder: str
+    events: list[CountedEvent] = []
+    argv: list[str] = []
+    started_ns: int | None = None
+    ended_ns: int | None = None
+    # The collector ran its course and ended well. Its messages are in `stages/<name>.log`.
+    completed: bool = False
+
+
+class ControlRecord(Part):
+    """A control's readings, each by target: a file's path, `cpu3`, or `value` for a command."""
+
+    name: str
+    kind: str
+    # The template's word for the value, and what every target should read as once it is set.
+    requested: str
+    expected: str
+    before: dict[str, str]
+    read_back: dict[str, str] | None = None
+    at_end: dict[str, str] | None = None
+    restored: dict[str, str] | None = None
+    error: str | None = None
+
+
+class LeaseRecord(Part):
+    """The measured window."""
+
+    # "redis" is the lab's lock together with the flock.
+    kind: Literal["flock", "redis"]
+    fence: int | None = None
+    acquired_ns: int
+    released_ns: int | None = None
+    # It had not lapsed or been taken away when it was released.
+    held_throughout: bool = False
+
+
+class Noise(Part):
+    """What else went on in the measured window. CPU times are in seconds, summed over CPUs."""
+
+    seconds: float
+    cpus: int
+    # Processes outside the run. The kernel counts in ticks, usually of 10 ms.
+    other_cpu: float
+    steal: float
+    swapped_pages: int
+    # Thermal events, and time held back by the cgroup's CPU limit; None where the host has none.
+    thermal_throttles: int | None = None
+    cgroup_throttled: float | None = None
+    # The engine's own process, which includes sampling by procfs.
+    harness_cpu: float
+    harness_wakeups: int
+
+
+class HostFacts(Part):
+    hostname: str = ""
+    cpu: str = ""
+    cpu_vendor: str = ""
+    cpu_family: int | None = None
+    cpu_model: int | None = None
+    cpus: int = 0
+    microcode: str | None = None
+    kernel: str = ""
+    cmdline: str = ""
+    memory_bytes: int = 0
+    # Node to its CPUs, such as {"0": "0-15"}.
+    numa: dict[str, str] = {}
+    governor: str | None = None
+    thp: str | None = None
+    boot_id: str = ""
+
+
+class ToolRecord(Part):
+    path: str
+    sha256: str | None = None
+    version: str | None = None
+
+
+class RunRecord(Document):
+    run: str
+    host: str
+    operator: str
+    # None for a run that was made by hand.
+    job: JobRef | None = None
+    plan_digest: str
+    plan: Plan
+    # A simulated tool or control took part.
+    simulated: bool = False
+    started: datetime
+    started_ns: int
+    ended: datetime | None = None
+    outcome: Outcome
+
+    facts: HostFacts
+    # release, engine, python and, from a checkout, git.
+    versions: dict[str, str] = {}
+    # The template's tools by name, and perf.
+    tools: dict[str, ToolRecord] = {}
+
+    prepare: list[Process] = []
+    workload: Process | None = None
+    load: Process | None = None
+    identity: list[Identity] = []
+    lease: LeaseRecord | None = None
+    controls: list[ControlRecord] = []
+    stages: list[StageRecord] = []
+    noise: Noise | None = None
+    # Links, devices and the like that were removed before sealing.
+    dropped: list[str] = []

@@ -1,0 +1,30 @@
+"""Ids. The run `3f9a1c07be42.17.8d02c4e1` is of job `3f9a1c07be42.17` in batch `3f9a1c07be42`."""
+
+import re
+import secrets
+
+BATCH = r"[0-9a-f]{12}"
+_RUN = re.compile(rf"({BATCH})\.(\d{{1,9}})\.[0-9a-f]{{8}}")
+
+
+def new_batch() -> str:
+    return secrets.token_hex(6)
+
+
+def job(batch: str, number: int) -> str:
+    return f"{batch}.{number}"
+
+
+def new_run(batch: str, number: int) -> str:
+    """Also the attempt's random id. A run made by hand is job 1 of a batch of its own."""
+    return f"{job(batch, number)}.{secrets.token_hex(4)}"
+
+
+def is_run(text: str) -> bool:
+    return bool(_RUN.fullmatch(text))
+
+
+def job_of(reference: str) -> tuple[str, int]:
+    """The batch and the number in the id of a job or a run."""
+    batch, number = reference.split(".")[:2]
+    return batch, int(number)

@@ -1,0 +1,34 @@
+"""A template's `[analysis]` and `[metrics]`: what the parser looks for, and its thresholds."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from tracefleet_shared.spec.fields import Regex, Spec
+
+
+class MetricSpec(Spec):
+    pattern: Regex
+    unit: str = ""
+    better: Literal["higher", "lower"] | None = None
+    pick: Literal["first", "last", "median"] = "last"
+    # Whose output to search; by default the workload's and, failing that, the load's.
+    source: Literal["workload", "load"] | None = None
+
+    @model_validator(mode="after")
+    def _one_group(self) -> Self:
+        if re.compile(self.pattern).groups != 1:
+            raise ValueError(
+                "pattern needs exactly one (group), around the number; write others as (?:...)"
+            )
+        return self
+
+
+class AnalysisSpec(Spec):
+    # The workload's output is in a format that the parser decodes, and carries its validation.
+    output: Literal["stream"] | None = None
+    # What the workload prints when it has checked its own results.
+    validation: Regex | None = None
+    # What the files in the workload's output folder are judged as.
+    subject: Literal["pto-sync"] | None = None

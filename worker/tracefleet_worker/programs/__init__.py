@@ -1,0 +1,1 @@
+"""Programs that runs execute. Nothing imports them."""

@@ -1,0 +1,31 @@
+"""Versions by layer. A layer's number rises when what it produces may differ."""
+
+import platform
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tracefleet_shared import __version__
+
+ENGINE = "1"
+PARSER = "1"
+
+
+@cache
+def host_versions() -> dict[str, str]:
+    versions = {"release": __version__, "engine": ENGINE, "python": platform.python_version()}
+    return versions | _checkout()
+
+
+def _checkout() -> dict[str, str]:
+    root = Path(__file__).parents[2]
+    if not (root / ".git").exists():
+        return {}
+    argv = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    try:
+        answer = subprocess.run(argv, cwd=root, capture_output=True, check=True, timeout=5)
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    lines = answer.stdout.decode(errors="replace").splitlines()
+    dirty = any(not line.startswith("#") for line in lines)
+    return {"git": lines[0].split()[-1] + ("-dirty" if dirty else "")}

@@ -1,11 +1,14 @@
 """A template's `[analysis]` and `[metrics]`: what the parser looks for, and its thresholds."""
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from tracefleet_shared.spec.fields import Regex, Spec
+from tracefleet_shared.spec.units import Duration
+
+Percent = Annotated[float, Field(ge=0)]
 
 
 class MetricSpec(Spec):
@@ -32,3 +35,15 @@ class AnalysisSpec(Spec):
     validation: Regex | None = None
     # What the files in the workload's output folder are judged as.
     subject: Literal["pto-sync"] | None = None
+
+    # Past these a gate fails.
+    min_samples: Annotated[int, Field(ge=1)] = 5
+    max_lost_percent: Annotated[Percent, Field(le=100)] = 0.0
+    max_channel_skew: Duration = 0.05
+    # A collector starts a moment before its stage's recorded start, and stops a moment after.
+    stage_tolerance: Duration = 0.25
+
+    # Past these the verdict warns.
+    warn_drift_percent: Percent = 10.0
+    warn_deviation_percent: Percent = 10.0
+    warn_noise_percent: Percent = 10.0

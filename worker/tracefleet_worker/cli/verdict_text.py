@@ -1,0 +1,51 @@
+"""A verdict as a terminal shows it."""
+
+from collections.abc import Iterator
+
+from tracefleet_shared.console import say
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.text import one_line
+from tracefleet_worker.parser import wording
+
+_INDENT = " " * 11
+
+
+def print_verdict(verdict: Verdict) -> None:
+    say("\n".join(map(one_line, _lines(verdict))))
+
+
+def _lines(verdict: Verdict) -> Iterator[str]:
+    if verdict.run:
+        yield f"Run:       {verdict.run} ({verdict.template} on {verdict.host})"
+    if verdict.simulated:
+        yield wording.SIMULATED
+    yield f"Capture:   {verdict.capture or 'unknown'}"
+    yield f"Integrity: {wording.integrity_text(verdict)}"
+    yield from (_INDENT + fault for fault in wording.file_faults(verdict.files))
+    yield f"Analysis:  {wording.analysis_text(verdict)}"
+    failed = [f"{gate.name}: {gate.detail}" for gate in verdict.gates if gate.status == "fail"]
+    if verdict.reason and not any(verdict.reason.startswith(line) for line in failed):
+        yield f"Reason:    {verdict.reason}"
+    yield from _section("Failed gates", failed)
+    if verdict.result:
+        yield f"Result:    {verdict.result}"
+    yield from _section("Findings", list(_findings(verdict)))
+    yield from _section("Warnings", [f"{w.code}: {w.message}" for w in verdict.warnings])
+    metrics = verdict.metrics.items()
+    yield from _section("Metrics", [f"{name}: {wording.metric_text(m)}" for name, m in metrics])
+    if verdict.sources:
+        sources = (f"{stage} from {source}" for stage, source in verdict.sources.items())
+        yield f"Sources:   {', '.join(sources)}"
+
+
+def _findings(verdict: Verdict) -> Iterator[str]:
+    for finding in verdict.findings:
+        yield f"{finding.severity} {finding.kind}: {finding.message}"
+        if finding.fix:
+            yield f"  fix: {finding.fix}"
+
+
+def _section(title: str, lines: list[str]) -> Iterator[str]:
+    if lines:
+        yield f"{title}:"
+        yield from (f"  {line}" for line in lines)

@@ -1,0 +1,37 @@
+"""Opens a run's files, which nobody has vouched for."""
+
+import os
+import stat
+from pathlib import Path
+
+from tracefleet_shared.evidence.record import RECORD, RunRecord
+from tracefleet_shared.stored import DamagedError
+from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
+
+RECORD_LIMIT = 8 << 20
+
+
+def is_regular(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(path.lstat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def files_below(folder: Path) -> list[Path]:
+    return sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def read_record(run: Path) -> RunRecord:
+    """The run's record, or an InputError that says why there is none."""
+    path = run / RECORD
+    if not is_regular(path):
+        raise DamagedError(f"there is no {RECORD}")
+    if path.stat().st_size > RECORD_LIMIT:
+        raise DamagedError(f"{RECORD} is larger than the limit of {RECORD_LIMIT >> 20} MiB")
+    try:
+        # Checking a plan compiles its patterns.
+        with CpuBudget().spend():
+            return RunRecord.decode(path.read_bytes(), RECORD)
+    except OverBudgetError as error:
+        raise DamagedError(f"{RECORD} cannot be read: {error}") from error

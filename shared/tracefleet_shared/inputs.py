@@ -81,3 +81,7 @@ def unpack(archive_path: Path, destination: Path) -> None:
                 target.chmod(0o755 if member.mode & stat.S_IXUSR else 0o644)
             else:
                 raise ValueError(f"the input's {member.name!r} is neither a file nor a folder")
+
+
+def file_name(digest: str) -> str:
+    return f"{digest.removeprefix('sha256:')}.tar"

@@ -4,7 +4,9 @@ import os
 import stat
 from pathlib import Path
 
+from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import RECORD, RunRecord
+from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.stored import DamagedError
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 
@@ -16,6 +18,16 @@ def is_regular(path: Path) -> bool:
         return stat.S_ISREG(path.lstat().st_mode)
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+def check_is_run(path: Path) -> None:
+    """A damaged run still gets a verdict; a path with no trace of one is bad usage."""
+    if path.is_file():
+        raise InputError(f"{path}: a run is a directory; decode a file with pattern-trace inspect")
+    if not path.is_dir():
+        raise InputError(f"{path}: no such directory")
+    if not {RECORD, SEAL} & {entry.name for entry in path.iterdir()}:
+        raise InputError(f"{path}: not a run; it has neither {RECORD} nor {SEAL}")
 
 
 def files_below(folder: Path) -> list[Path]:

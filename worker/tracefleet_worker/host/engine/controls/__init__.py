@@ -1,0 +1,118 @@
+"""Host settings that a run sets, reads back and restores."""
+
+import re
+from collections.abc import Mapping
+
+from tracefleet_shared.errors import suggest
+from tracefleet_shared.evidence.record import ControlRecord
+from tracefleet_shared.spec.host import CommandControl, ControlSpec, HostConfig, MsrControl
+from tracefleet_worker.host.engine.controls.command import Command, bound
+from tracefleet_worker.host.engine.controls.control import Control, ControlError
+from tracefleet_worker.host.engine.controls.file import File
+from tracefleet_worker.host.engine.controls.msr import Msr
+from tracefleet_worker.host.engine.environment import tool_environment
+from tracefleet_worker.host.engine.failure import UnfitError
+from tracefleet_worker.host.engine.journal import Baseline
+
+__all__ = ["ControlError", "apply", "baseline", "control_of", "expected", "restore", "words"]
+
+
+def _control(spec: ControlSpec, env: Mapping[str, str]) -> Control:
+    if isinstance(spec, CommandControl):
+        return Command(spec, env)
+    return Msr(spec) if isinstance(spec, MsrControl) else File(spec)
+
+
+def _spec_of(config: HostConfig, name: str) -> ControlSpec:
+    if (spec := config.controls.get(name)) is None:
+        raise UnfitError(
+            f"this host's file has no control {name!r}; {suggest(name, config.controls)}"
+        )
+    return bound(spec, config) if isinstance(spec, CommandControl) else spec
+
+
+def control_of(config: HostConfig, name: str) -> Control:
+    return _control(_spec_of(config, name), tool_environment(config))
+
+
+def words(spec: ControlSpec) -> dict[str, str]:
+    """The words that templates use for a control's values, and how each reads."""
+    return {word: hex(v) if isinstance(v, int) else v for word, v in spec.values.items()}
+
+
+def expected(config: HostConfig, name: str, word: str) -> str:
+    """How the control reads once it is set to a template's `word`."""
+    known = words(_spec_of(config, name))
+    if known and word not in known:
+        raise UnfitError(f"the control {name} has no value {word!r}; {suggest(word, known)}")
+    # The word reaches a file or a command with the worker's rights, so it may not be an option.
+    if not known and not re.fullmatch(r"(-\d+|[^-\s](.*\S)?)", word):
+        raise UnfitError(f"{word!r} cannot be a value of the control {name}")
+    return known.get(word, word)
+
+
+def baseline(config: HostConfig, name: str, word: str) -> Baseline:
+    spec, env = _spec_of(config, name), tool_environment(config)
+    record = ControlRecord(
+        name=name,
+        kind=spec.kind,
+        requested=word,
+        expected=expected(config, name, word),
+        before=_control(spec, env).read(),
+    )
+    return Baseline(spec=spec, env=env, record=record)
+
+
+def apply(entry: Baseline) -> None:
+    """Set a control whose baseline is in the journal, and read it back."""
+    control, record = _control(entry.spec, entry.env), entry.record
+    try:
+        for target in record.before:
+            control.write(target, record.expected)
+        record.read_back = control.read()
+        _expect(record.read_back, dict.fromkeys(record.before, record.expected))
+    except ControlError as error:
+        record.error = str(error)
+        raise
+
+
+def restore(baselines: list[Baseline]) -> list[str]:
+    """Put every control back, last first, whatever becomes of the others; gives what failed."""
+    controls = [(_control(entry.spec, entry.env), entry.record) for entry in baselines]
+    for control, record in controls:
+        record.at_end = _try_read(control)
+    errors = {record.name: _write_back(control, record) for control, record in reversed(controls)}
+    failures = []
+    for control, record in controls:
+        try:
+            record.restored = control.read()
+            _expect(record.restored, record.before)
+        except ControlError as error:
+            record.error = "; ".join(filter(None, [errors[record.name], str(error)]))
+            failures.append(f"the control {record.name} was not restored: {record.error}")
+    return failures
+
+
+def _try_read(control: Control) -> dict[str, str] | None:
+    try:
+        return control.read()
+    except ControlError:
+        return None
+
+
+def _write_back(control: Control, record: ControlRecord) -> str | None:
+    # Read afresh: restoring a later control may have moved this one.
+    now, problem = _try_read(control) or {}, None
+    for target, value in reversed(record.before.items()):
+        try:
+            if now.get(target) != value:
+                control.write(target, value)
+        except ControlError as error:
+            problem = str(error)
+    return problem
+
+
+def _expect(found: dict[str, str], wanted: dict[str, str]) -> None:
+    for target, value in wanted.items():
+        if found.get(target) != value:
+            raise ControlError(f"{target} reads {found.get(target)!r}, not {value!r}")

@@ -1,0 +1,72 @@
+"""A control that a vendor's tool reads and writes."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+
+from tracefleet_shared.spec import placeholders
+from tracefleet_shared.spec.host import CommandControl, HostConfig
+from tracefleet_shared.spec.placeholders import Slot
+from tracefleet_worker.host.engine.controls.control import ControlError
+from tracefleet_worker.host.engine.environment import host_values
+
+
+def bound(spec: CommandControl, config: HostConfig) -> CommandControl:
+    """`spec` with all but `{{ value }}` filled in."""
+    values = host_values(config)
+
+    def bind(word: str) -> str:
+        parts = placeholders.split(word)
+        return placeholders.join(values.get(p.name, p) if isinstance(p, Slot) else p for p in parts)
+
+    return spec.model_copy(
+        update={"read": [*map(bind, spec.read)], "write": [*map(bind, spec.write)]}
+    )
+
+
+class Command:
+    def __init__(self, spec: CommandControl, env: Mapping[str, str]) -> None:
+        self._spec, self._env = spec, env
+
+    def check(self) -> None:
+        for program in (self._spec.read[0], self._spec.write[0]):
+            if not shutil.which(program, path=self._env["PATH"]):
+                raise ControlError(f"{program} is missing, or this user lacks the rights to run it")
+
+    def read(self) -> dict[str, str]:
+        # An empty baseline could not be written back.
+        if not (value := self._run(self._spec.read, {})):
+            raise ControlError(f"{self._spec.read[0]} printed no value")
+        return {"value": value}
+
+    def write(self, target: str, value: str) -> None:
+        self._run(self._spec.write, {target: value})
+
+    def _run(self, words: list[str], values: dict[str, str]) -> str:
+        argv = [placeholders.fill(word, values) for word in words]
+        try:
+            with subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=self._env,
+                cwd="/",
+                start_new_session=True,
+                errors="replace",
+            ) as process:
+                try:
+                    output, messages = process.communicate(timeout=self._spec.timeout)
+                except subprocess.TimeoutExpired:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    raise ControlError(f"{argv[0]} took over {self._spec.timeout:g}s") from None
+        except (OSError, ValueError) as error:
+            raise ControlError(f"cannot run {argv[0]}: {error}") from error
+        if process.returncode:
+            said = (messages or output).strip()[-300:]
+            raise ControlError(f"{argv[0]} exited with status {process.returncode}: {said}")
+        return output.strip()

@@ -1,0 +1,179 @@
+"""A run in the making: its directory, its record and its journal, from creation to the seal."""
+
+import errno
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.evidence.record import OUTPUT, Outcome, RunRecord
+from tracefleet_shared.evidence.seal import SEAL, digest_of
+from tracefleet_shared.spec.plan import Plan
+from tracefleet_worker.host.engine import procfs, quarantine, sealing, tree
+from tracefleet_worker.host.engine.facts import host_facts
+from tracefleet_worker.host.engine.failure import PreflightError, RunEnded
+from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.journal import Entry, Journal, Opening
+from tracefleet_worker.host.engine.order import Order
+from tracefleet_worker.host.engine.preflight import Cleared
+from tracefleet_worker.host.engine.recovery import BOTH_DIED, recover
+from tracefleet_worker.host.engine.state import make_shared
+from tracefleet_worker.versions import host_versions
+
+# From SIGTERM to SIGKILL, for what is still alive when a run is over.
+_GRACE = 0.5
+_RESERVE_BYTES = 256 << 10
+
+
+@dataclass
+class Run:
+    host: Host
+    order: Order
+    cleared: Cleared
+    path: Path
+    work: Path
+    record: RunRecord
+    journal: Journal
+    # Closed once the process tree is dead, and before the seal.
+    resources: ExitStack = field(default_factory=ExitStack)
+    # What keeps the host from being as it was found.
+    unrestored: list[str] = field(default_factory=list)
+    seal: str | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self.order.plan
+
+    @property
+    def values(self) -> dict[str, str]:
+        output, work = str(self.path / OUTPUT), str(self.work)
+        return {"run.python": sys.executable, "run.output": output, "run.workdir": work}
+
+    def log(self, event: str, **details: object) -> None:
+        # A full disk shows in the workload's log; here it must not cut a clean-up short.
+        with suppress(OSError):
+            sealing.log_event(self.path, event, **details)
+
+    def note_process(self, pid: int) -> None:
+        if start := procfs.start_time(pid):
+            self.journal.add(Entry(started={pid: start}))
+
+    def end_tree(self) -> None:
+        if not self.unrestored and (left := tree.end_tree(self.host.loop, _GRACE)):
+            self.unrestored.append(f"the processes {left} would not die")
+
+
+def _path_part(name: str) -> str:
+    return re.sub(r"[^\w.@+-]+", "-", name).strip(".-")[:60] or "unnamed"
+
+
+@contextmanager
+def run_directory(host: Host, order: Order, cleared: Cleared) -> Iterator[Run]:
+    """However the body ends, the tree is ended and the run is sealed with the reason."""
+    run = _plan_run(host, order, cleared)
+    _create(run)
+    try:
+        with run.resources:
+            try:
+                yield run
+            finally:
+                run.end_tree()
+        outcome = Outcome(capture="succeeded")
+    except Exception as error:
+        outcome = _outcome_of(error)
+    try:
+        _finish(run, outcome)
+    except Exception as error:
+        # The locks are about to go, and the journal must not outlast them unreplayed.
+        recover(host.state, _outcome_of(error))
+        run.seal = digest_of((run.path / SEAL).read_bytes())
+
+
+def _plan_run(host: Host, order: Order, cleared: Cleared) -> Run:
+    started, plan = datetime.now(UTC), order.plan
+    name = f"{started:%Y%m%dT%H%M%S}.{started.microsecond // 1000:03}Z-{order.run[-8:]}"
+    record = RunRecord(
+        run=order.run,
+        host=host.config.name,
+        operator=order.operator,
+        job=order.job,
+        plan_digest=plan.digest,
+        plan=plan,
+        simulated=cleared.simulated,
+        started=started,
+        started_ns=procfs.now_ns(),
+        # True of a draft that is never replaced.
+        outcome=BOTH_DIED,
+        facts=host_facts(),
+        versions=host_versions(),
+        tools=cleared.tools,
+    )
+    state = host.state
+    path = state.runs / _path_part(order.operator) / _path_part(plan.template) / name
+    return Run(host, order, cleared, path, state.work / order.run, record, Journal(state.journal))
+
+
+def _create(run: Run) -> None:
+    state = run.host.state
+    opening = Opening(
+        boot_id=procfs.boot_id(), mark=run.host.mark, run_dir=run.path, work_dir=run.work
+    )
+    try:
+        with ExitStack() as undo:
+            if not state.runs.is_dir() or not run.host.config.runs_dir:
+                make_shared(state.runs)
+            for folder in (run.path.parent.parent, run.path.parent, state.work):
+                make_shared(folder)
+            run.order.on_directory(run.path)
+            run.journal.begin(opening)
+            undo.callback(run.journal.end)
+            for folder, mode in ((run.path, 0o755), (run.work, 0o700)):
+                folder.mkdir()
+                undo.callback(sealing.remove_tree, folder)
+                folder.chmod(mode)
+            (run.path / OUTPUT).mkdir()
+            with (run.path / sealing.RESERVE).open("xb", buffering=0) as reserve:
+                os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
+            sealing.write_record(run.path, run.record)
+            undo.pop_all()
+    except OSError as error:
+        raise PreflightError(
+            f"cannot make {error.filename or run.path}: {error.strerror}"
+        ) from error
+    run.log("started", run=run.order.run)
+
+
+def _outcome_of(error: Exception) -> Outcome:
+    if isinstance(error, RunEnded):
+        return error.outcome
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunEnded("disk_full", "the host's disk is full").outcome
+    if isinstance(error, UnreachableError):
+        return RunEnded("store_unreachable", str(error), "interrupted").outcome
+    traceback.print_exception(error)
+    return RunEnded("engine_error", f"the engine failed: {error!r}", "interrupted").outcome
+
+
+def _finish(run: Run, outcome: Outcome) -> None:
+    host = run.host
+    if run.unrestored:
+        reason = "; ".join(run.unrestored)
+        quarantine.impose(host.state, reason)
+        if outcome.capture == "succeeded":
+            outcome = RunEnded("not_restored", f"{reason}; the host is quarantined").outcome
+    run.record.outcome, run.record.ended = outcome, datetime.now(UTC)
+    with ExitStack() as quiet:
+        # An engine that must go seals at once, even in another local host's window.
+        with suppress(RunEnded):
+            quiet.enter_context(host.state.window.closed(host.loop.lock))
+        sealing.remove_tree(run.work)
+        run.log("sealing", capture=outcome.capture, cause=outcome.cause)
+        run.seal = sealing.seal_run(run.path, run.record)
+    if not run.unrestored:
+        run.journal.end()

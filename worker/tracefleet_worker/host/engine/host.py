@@ -1,0 +1,49 @@
+"""What the engine has to hand for every run."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from tracefleet_shared.spec.host import HostConfig
+from tracefleet_worker.host.engine.loop import Loop
+from tracefleet_worker.host.engine.signals import Signals
+from tracefleet_worker.host.engine.state import State
+
+
+class GuardianLink:
+    """The engine's end of its line to the guardian. A guardian's death is told by a signal."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
+
+    @contextmanager
+    def sharing(self, name: str, lock: int) -> Iterator[None]:
+        """Have the guardian hold a flock too, so that it outlives a killed engine."""
+        with suppress(OSError):
+            socket.send_fds(self._line, [f"hold {name}".encode()], [lock])
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._line.send(f"drop {name}".encode())
+                self._line.recv(16)
+
+    def lease_runs(self, since: float, seconds: float) -> None:
+        """Tell when the lease would lapse, by time.monotonic(). From any thread."""
+        with suppress(OSError):
+            self._line.send(f"lease {since} {seconds}".encode())
+
+    def lease_ended(self) -> None:
+        self.lease_runs(float("inf"), 0)
+
+
+@dataclass(frozen=True)
+class Host:
+    config: HostConfig
+    state: State
+    loop: Loop
+    signals: Signals
+    guardian: GuardianLink
+    # What every process that this engine starts carries; see `tree.mark_descendants`.
+    mark: int | None

@@ -1,0 +1,149 @@
+"""The engine's one way to wait. It blocks in poll(), so an idle run never wakes the machine."""
+
+import fcntl
+import math
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tracefleet_worker.flock import try_lock
+
+Callback = Callable[[], object]
+Child = subprocess.Popen[bytes]
+
+
+class Loop:
+    """One for each process, on its main thread. It reaps every child, adopted ones too."""
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._readers: dict[int, Callback] = {}
+        self._checks: list[Callback] = []
+        self._timers: dict[object, tuple[float, Callback, float | None]] = {}
+        self.children: dict[int, Child] = {}
+        self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.add_reader(self._woken, self._on_wake)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        os.close(self._woken)
+        os.close(self._waker)
+
+    def wake(self) -> None:
+        """From any thread."""
+        with suppress(BlockingIOError):
+            os.write(self._waker, b"\0")
+
+    def add_reader(self, descriptor: int, callback: Callback) -> None:
+        self._readers[descriptor] = callback
+        self._poll.register(descriptor, select.POLLIN)
+
+    def remove_reader(self, descriptor: int) -> None:
+        if self._readers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def spawn(self, argv: list[str], **options: Any) -> Child:
+        child = subprocess.Popen(argv, **options)
+        self.children[child.pid] = child
+        return child
+
+    def reap(self) -> bool:
+        """Collect the children that have ended; tells whether any is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if child := self.children.pop(pid, None):
+                child.returncode = os.waitstatus_to_exitcode(status)
+
+    def _on_wake(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self._woken, 4096)
+        self.reap()
+
+    @contextmanager
+    def watching(self, check: Callback) -> Iterator[None]:
+        """Call `check` whenever something has happened; it ends the wait by raising."""
+        self._checks.append(check)
+        try:
+            yield
+        finally:
+            self._checks.remove(check)
+
+    @contextmanager
+    def timer(self, seconds: float, callback: Callback, *, repeat: bool = False) -> Iterator[None]:
+        key = object()
+        self._timers[key] = (time.monotonic() + seconds, callback, seconds if repeat else None)
+        try:
+            yield
+        finally:
+            self._timers.pop(key, None)
+
+    def check(self) -> None:
+        for check in self._checks:
+            check()
+
+    def until(self, done: Callback, timeout: float = math.inf) -> bool:
+        """Wait for `done`; False if the time ran out first."""
+        deadline = time.monotonic() + timeout
+        while True:
+            self.check()
+            if done():
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            self._step(min([deadline, *(due for due, _, _ in self._timers.values())]))
+            self._fire_timers()
+
+    def settle(self, done: Callback, timeout: float = math.inf) -> bool:
+        """Like `until`, for clean-up, which no check or timer may cut short."""
+        deadline = time.monotonic() + timeout
+        while not done():
+            if time.monotonic() >= deadline:
+                return False
+            self._step(deadline)
+        return True
+
+    def _step(self, deadline: float) -> None:
+        # poll() takes a C int of milliseconds.
+        seconds = min(max(deadline - time.monotonic(), 0), 86400)
+        for descriptor, _ in self._poll.poll(seconds * 1000):
+            if callback := self._readers.get(descriptor):
+                callback()
+
+    def _fire_timers(self) -> None:
+        now = time.monotonic()
+        for key, (due, callback, period) in list(self._timers.items()):
+            if due <= now:
+                if period:
+                    self._timers[key] = (max(due + period, now), callback, period)
+                else:
+                    del self._timers[key]
+                callback()
+
+    def lock(self, descriptor: int, mode: int = fcntl.LOCK_EX) -> None:
+        """Wait for a flock while output is read and checks apply."""
+        if try_lock(descriptor, mode):
+            return
+        # If the wait is given up, closing this copy is what lets the late lock go again.
+        copy, taken = os.dup(descriptor), threading.Event()
+
+        def take() -> None:
+            fcntl.flock(copy, mode)
+            os.close(copy)
+            taken.set()
+            self.wake()
+
+        threading.Thread(target=take, daemon=True).start()
+        self.until(taken.is_set)

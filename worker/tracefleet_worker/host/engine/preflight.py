@@ -1,0 +1,172 @@
+"""Everything that can be checked before a run starts. It changes nothing."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracefleet_shared.errors import suggest
+from tracefleet_shared.evidence.record import CountedEvent, ToolRecord
+from tracefleet_shared.evidence.seal import hash_file
+from tracefleet_shared.spec import params, placeholders
+from tracefleet_shared.spec.fields import as_text
+from tracefleet_shared.spec.host import HostConfig
+from tracefleet_shared.spec.plan import Command, Plan, Stage
+from tracefleet_shared.spec.units import show_size
+from tracefleet_worker.host.engine import controls, perf_probe
+from tracefleet_worker.host.engine.binding import bound_as
+from tracefleet_worker.host.engine.environment import (
+    User,
+    host_values,
+    tool_environment,
+    workload_environment,
+    workload_user,
+)
+from tracefleet_worker.host.engine.failure import PreflightError, UnfitError
+from tracefleet_worker.host.engine.state import State
+
+_DEFAULT_EVENTS = {
+    "pmu": ["task-clock", "page-faults", "context-switches", "cycles", "instructions"],
+    "trace": ["cpu-clock"],
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a stage's data will come from."""
+
+    name: str
+    events: list[CountedEvent] = field(default_factory=list)
+    params: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """What preflight found out."""
+
+    user: User
+    sources: dict[str, Source]
+    tools: dict[str, ToolRecord]
+    simulated: bool
+
+
+def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
+    user = workload_user(config)
+    if problem := disk_problem(config, state, sum(2 * file.size for file in plan.inputs)):
+        raise PreflightError(problem)
+    _check_programs(plan, workload_environment(config, user))
+    for name, word in plan.controls.items():
+        controls.expected(config, name, word)
+        try:
+            controls.control_of(config, name).check()
+        except controls.ControlError as error:
+            raise PreflightError(f"the control {name} cannot be set: {error}") from error
+    sources = _sources(config, plan.stages)
+    names = sorted({stage.tool for stage in plan.stages if stage.tool})
+    tools = {name: checked_tool(config, name) for name in names}
+    if any(sources[stage.name].name == "perf" for stage in plan.stages if not stage.tool):
+        tools["perf"] = perf_probe.identify(config)
+    used = [config.tools[name].simulated for name in names]
+    used += [config.controls[name].simulated for name in plan.controls]
+    return Cleared(user, sources, tools, any(used))
+
+
+def free_disk(state: State) -> int:
+    return shutil.disk_usage(next(p for p in (state.runs, *state.runs.parents) if p.exists())).free
+
+
+def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None:
+    free, needed = free_disk(state), config.min_free_disk + extra
+    if free >= needed:
+        return None
+    return (
+        f"the disk of {state.runs} has {show_size(free)} free and needs {show_size(needed)}; "
+        "free some, or lower min_free_disk"
+    )
+
+
+def _check_programs(plan: Plan, env: dict[str, str]) -> None:
+    commands: list[Command] = [*plan.prepare, plan.workload, *filter(None, [plan.load])]
+    for index, command in enumerate(commands):
+        with bound_as(command):
+            pass
+        search = command.env.get("PATH", env["PATH"])
+        # A prepare step may build it, and an input may bring it.
+        built = bool(plan.prepare) and index > 0
+        required = plan.workload.requires if command is plan.workload else []
+        for word in (command.argv[0], *required):
+            if set(placeholders.names(word) + placeholders.names(search)) - {"run.python"}:
+                continue
+            program = placeholders.fill(word, {"run.python": sys.executable})
+            if "/" in program and not program.startswith("/"):
+                if not (built or plan.inputs):
+                    raise UnfitError(
+                        f"{program}: a run starts in an empty folder; name the program by its "
+                        "absolute path, or list it in the template's `files`"
+                    )
+            elif not shutil.which(program, path=search) and not (built and "/" in program):
+                raise UnfitError(f"{program!r} is not a program on this host; install it")
+
+
+def _sources(config: HostConfig, stages: list[Stage]) -> dict[str, Source]:
+    sources: dict[str, Source] = {}
+    probed: dict[str, Source] = {}
+    for stage in stages:
+        key = stage.model_dump_json(exclude={"name", "duration", "after"})
+        if key not in probed:
+            probed[key] = _tool_source(config, stage) if stage.tool else _source(config, stage)
+        sources[stage.name] = probed[key]
+    return sources
+
+
+def _source(config: HostConfig, stage: Stage) -> Source:
+    events = [_event(config, name) for name in stage.events or _DEFAULT_EVENTS[stage.collector]]
+    if stage.source == "procfs":
+        return Source("procfs", events)
+    if problem := perf_probe.problem(config, system=stage.scope == "system"):
+        if stage.needs_perf:
+            raise UnfitError(f"the stage {stage.name} needs perf, but {problem}")
+        return Source("procfs", events)
+    if stage.events and (problem := perf_probe.events_problem(config, stage, events)):
+        raise UnfitError(f"the stage {stage.name} cannot be recorded: {problem}")
+    return Source("perf", events)
+
+
+def _event(config: HostConfig, name: str) -> CountedEvent:
+    if known := config.events.get(name):
+        return CountedEvent(name=name, perf=known.perf, bytes_per_count=known.bytes_per_count)
+    return CountedEvent(name=name, perf=[name])
+
+
+def _tool_source(config: HostConfig, stage: Stage) -> Source:
+    name = stage.tool or ""
+    if (tool := config.tools.get(name)) is None:
+        raise UnfitError(f"this host's file has no tool {name!r}; {suggest(name, config.tools)}")
+    defaults = {key: param.default for key, param in tool.params.items()}
+    values = {}
+    for key, given in (defaults | stage.params).items():
+        try:
+            values[key] = str(as_text(params.accept(tool.params, key, given)))
+        except ValueError as error:
+            raise UnfitError(f"the tool {name}: params.{key} {error}") from error
+    # A tool that writes counters uses the host's own names for them.
+    events = [_event(config, event) for event in config.events if tool.decoder == "perf-stat"]
+    return Source(name, events, values)
+
+
+def checked_tool(config: HostConfig, name: str) -> ToolRecord:
+    tool = config.tools[name]
+    values = host_values(config)
+    known = set(placeholders.names(tool.argv[0])) <= values.keys()
+    search = (tool_environment(config) | tool.env)["PATH"]
+    if not (path := known and shutil.which(placeholders.fill(tool.argv[0], values), path=search)):
+        raise PreflightError(f"the tool {name}: {tool.argv[0]} is missing or cannot be run")
+    pinned = tool.file or Path(path)
+    digest = hash_file(pinned) if os.access(pinned, os.R_OK) else None
+    if tool.sha256 and digest != tool.sha256.lower():
+        raise PreflightError(
+            f"the tool {name}: the SHA-256 of {pinned} is {digest or 'unreadable'}, not the pinned "
+            f"{tool.sha256}; put the approved build back, or change sha256 in the host's file"
+        )
+    return ToolRecord(path=path, sha256=digest, version=tool.version)

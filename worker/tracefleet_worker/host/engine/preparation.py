@@ -1,0 +1,73 @@
+"""Fills the work folder: the job's inputs, then its prepare steps."""
+
+import hashlib
+import os
+import tarfile
+from pathlib import Path
+
+from tracefleet_shared import inputs
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.record import INPUTS, OUTPUT, PREPARE_LOG
+from tracefleet_shared.spec.plan import Input
+from tracefleet_worker.host.engine.directory import Run
+from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.program import Program, open_log
+
+# Smaller inputs, such as sources, stay in the run as part of its evidence.
+_KEPT_BYTES = 8 << 20
+
+
+def prepare(run: Run) -> None:
+    for file in run.plan.inputs:
+        _lay_out(run, file)
+    _hand_over(run)
+    if not run.plan.prepare:
+        return
+    log = open_log(run, PREPARE_LOG)
+    for number, command in enumerate(run.plan.prepare, 1):
+        run.order.on_progress(f"prepare step {number}")
+        step = Program(run, f"prepare step {number}", command, PREPARE_LOG)
+        run.record.prepare.append(step.start(log))
+        try:
+            with run.host.loop.timer(command.timeout, step.time_out):
+                step.wait_exit()
+        finally:
+            step.abandon()
+
+
+def _lay_out(run: Run, file: Input) -> None:
+    archive = run.path / INPUTS / inputs.file_name(file.digest)
+    archive.parent.mkdir(exist_ok=True)
+    intact = False
+    try:
+        _fetch(run, file, archive)
+        inputs.unpack(archive, run.work / file.path)
+        intact = True
+    except (InputError, ValueError, tarfile.TarError, FileExistsError, NotADirectoryError) as error:
+        raise RunEnded("input_failed", f"the input {file.path} is unusable: {error}") from error
+    finally:
+        if not intact or file.size > _KEPT_BYTES:
+            archive.unlink(missing_ok=True)
+
+
+def _fetch(run: Run, file: Input, archive: Path) -> None:
+    digest = hashlib.sha256()
+    with archive.open("wb") as copy:
+        for chunk in run.order.fetch(file):
+            digest.update(chunk)
+            copy.write(chunk)
+            run.host.loop.check()
+            if copy.tell() > file.size:
+                break
+    if f"sha256:{digest.hexdigest()}" != file.digest:
+        raise ValueError("its content is not what the plan names")
+
+
+def _hand_over(run: Run) -> None:
+    user = run.cleared.user
+    if user.separate:
+        # The work folder comes last, so that its new owner can swap nothing while root walks it.
+        for folder, _, files in os.walk(run.work, topdown=False):
+            for path in (*(Path(folder, name) for name in files), Path(folder)):
+                user.give(path)
+        user.give(run.path / OUTPUT)

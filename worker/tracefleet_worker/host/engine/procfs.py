@@ -1,0 +1,92 @@
+"""What /proc says of processes."""
+
+import os
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+TICK = 1 / os.sysconf("SC_CLK_TCK")
+
+
+def now_ns() -> int:
+    """The clock of the run record and of perf."""
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+
+
+def read(path: str) -> str | None:
+    """A kernel file's text, or None where this kernel, user or moment has none."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a hot path)
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return None
+
+
+@cache
+def boot_id() -> str:
+    return read("/proc/sys/kernel/random/boot_id") or ""
+
+
+@dataclass(frozen=True)
+class Stat:
+    state: str
+    parent: int
+    # These two count the children that it has waited for as well.
+    faults: int
+    cpu_ticks: int
+    children_ticks: int
+    threads: int
+    start_time: int
+
+    @property
+    def dead(self) -> bool:
+        # A leader that left by pthread_exit shows as a zombie while its other threads run.
+        return self.state in "ZX" and self.threads <= 1
+
+
+def stat(pid: int) -> Stat | None:
+    if not (text := read(f"/proc/{pid}/stat")):
+        return None
+    # The name comes first, and may hold brackets and newlines.
+    state, *rest = text.rpartition(")")[2].split()
+    fields = [0, *map(int, rest[:19])]
+    return Stat(
+        state=state,
+        parent=fields[1],
+        faults=sum(fields[7:11]),
+        cpu_ticks=sum(fields[11:15]),
+        children_ticks=sum(fields[13:15]),
+        threads=fields[17],
+        start_time=fields[19],
+    )
+
+
+def start_time(pid: int) -> int | None:
+    """With the boot id, this tells a process from a later one with its pid. None once it died."""
+    found = stat(pid)
+    return None if found is None or found.dead else found.start_time
+
+
+def pids() -> list[int]:
+    return [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()]
+
+
+def descendants(*roots: int, without: frozenset[int] = frozenset()) -> list[int]:
+    """The living processes below `roots`, leaving out the subtrees of `without`."""
+    stats = {pid: found for pid in pids() if pid not in without and (found := stat(pid))}
+    children: dict[int, list[int]] = {}
+    for pid, found in stats.items():
+        children.setdefault(found.parent, []).append(pid)
+    below = [child for root in roots for child in children.pop(root, ())]
+    for pid in below:
+        below.extend(children.pop(pid, ()))
+    return [pid for pid in below if not stats[pid].dead]
+
+
+def lineage() -> list[int]:
+    """This process and its ancestors."""
+    line = [os.getpid()]
+    while (found := stat(line[-1])) and found.parent:
+        line.append(found.parent)
+    return line

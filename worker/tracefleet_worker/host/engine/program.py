@@ -1,0 +1,210 @@
+"""A job's own program (a prepare step, the workload or the load), run on a pty.
+
+On a pipe, C's stdio would hold the readiness marker back until the program exits.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import termios
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from tracefleet_shared.evidence.record import Process
+from tracefleet_shared.evidence.seal import hash_file
+from tracefleet_shared.spec import placeholders
+from tracefleet_shared.spec.plan import Command, Load
+from tracefleet_shared.spec.units import show_seconds
+from tracefleet_worker.host.engine.binding import bound_as
+from tracefleet_worker.host.engine.directory import Run
+from tracefleet_worker.host.engine.environment import workload_environment
+from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.output import CappedLog, MarkerSearch
+from tracefleet_worker.host.engine.procfs import now_ns
+
+# More than a pty can hold, yet an end to draining when a daemon keeps writing.
+_DRAIN_READS = 64
+
+
+@lru_cache(maxsize=64)
+def _digest(path: str, _version: tuple[int, ...]) -> str:
+    return hash_file(path)
+
+
+def open_log(run: Run, name: str) -> CappedLog:
+    log = CappedLog(run.path / name, run.host.config.log_limit)
+
+    def check() -> None:
+        if log.error:
+            raise log.error
+
+    run.resources.callback(check)
+    run.resources.callback(log.close)
+    run.resources.enter_context(run.host.loop.watching(check))
+    return log
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+
+class Program:
+    """Made before the measured window opens, since it hashes the executable."""
+
+    def __init__(self, run: Run, role: str, command: Command, log_name: str) -> None:
+        self._run, self._command, self._log_name = run, command, log_name
+        self.role = role
+        values = run.values
+        self._argv = [placeholders.fill(word, values) for word in command.argv]
+        self._env = workload_environment(run.host.config, run.cleared.user)
+        self._env |= {"TRACEFLEET_RUN": run.order.run, "TRACEFLEET_HOST": run.host.config.name}
+        self._env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
+        self._ready = command.ready if isinstance(command, Load) else None
+        self._search = MarkerSearch(self._ready.marker) if self._ready else None
+        self._executable, self._sha256 = self._resolve()
+
+    def _resolve(self) -> tuple[str, str | None]:
+        name, work = self._argv[0], self._run.work
+        search = ":".join(str(work / folder) for folder in self._env["PATH"].split(":"))
+        if not (path := shutil.which(str(work / name) if "/" in name else name, path=search)):
+            raise self.failure("not_found", f"cannot start: {name} is missing or not executable")
+        try:
+            status = Path(path).stat()
+            version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+            return path, _digest(path, version)
+        except OSError:
+            return path, None
+
+    def failure(self, cause: str, what: str) -> RunEnded:
+        return RunEnded(cause, f"the {self.role} {what}")
+
+    def start(self, log: CappedLog) -> Process:
+        run = self._run
+        self._log = log
+        self._terminal, theirs = os.openpty()
+        run.resources.callback(os.close, self._terminal)
+        try:
+            _make_plain(theirs)
+            run.cleared.user.give(theirs)
+            started = now_ns()
+            with bound_as(self._command):
+                self._child = run.host.loop.spawn(
+                    self._argv,
+                    executable=self._executable,
+                    stdin=subprocess.DEVNULL,
+                    stdout=theirs,
+                    stderr=theirs,
+                    cwd=run.work,
+                    env=self._env,
+                    start_new_session=True,
+                    **run.cleared.user.spawn_options(),
+                )
+        except OSError as error:
+            reason = f"cannot start: {self._argv[0]}: {error.strerror} (as {run.cleared.user.name})"
+            raise self.failure("not_found", reason) from error
+        finally:
+            os.close(theirs)
+        self.pid = self._child.pid
+        self.record = Process(
+            argv=self._argv,
+            user=run.cleared.user.name,
+            executable=self._executable,
+            sha256=self._sha256,
+            log=self._log_name,
+            started_ns=started,
+        )
+        os.set_blocking(self._terminal, False)
+        run.host.loop.add_reader(self._terminal, self._read)
+        run.resources.callback(self._close)
+        run.note_process(self.pid)
+        run.log("launched", program=self.role, pid=self.pid)
+        return self.record
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._terminal, 1 << 16)
+        except BlockingIOError:
+            return False
+        except OSError:  # EIO: every writer has gone.
+            data = b""
+        if not data:
+            self._run.host.loop.remove_reader(self._terminal)
+            return False
+        self._log.write(data)
+        if self._search and self._search.feed(data):
+            self.record.ready_ns, self.record.ready_line = now_ns(), self._search.line
+            self._search = None
+            self._run.log("ready", program=self.role)
+        return True
+
+    def _drain(self) -> None:
+        for _ in range(_DRAIN_READS):
+            if not self._read():
+                break
+
+    def ended(self) -> bool:
+        if self.record.ended_ns is None and self._child.returncode is not None:
+            self._drain()
+            self.record.ended_ns, self.record.exit_status = now_ns(), self._child.returncode
+            self._run.log("exited", program=self.role, status=self._child.returncode)
+        return self.record.ended_ns is not None
+
+    def abandon(self) -> None:
+        """The run is over; if this still lives, the end of the tree will stop it."""
+        self.record.stopped = self.record.stopped or not self.ended()
+
+    def _close(self) -> None:
+        self.ended()
+        self._drain()
+        self._run.host.loop.remove_reader(self._terminal)
+        self.record.dropped_bytes = self._log.dropped
+
+    def how_it_ended(self) -> str:
+        said = self._log.last_line()
+        return describe_exit(self._child.returncode) + (f" (last output: {said})" if said else "")
+
+    def time_out(self) -> None:
+        if not self.ended():
+            limit = show_seconds(self._command.timeout)
+            raise self.failure("timeout", f"ran past its timeout of {limit}")
+
+    def wait_ready(self) -> None:
+        if not self._ready:
+            return
+        self._run.host.loop.until(lambda: self.ended() or not self._search, self._ready.timeout)
+        if not self._search:
+            return
+        marker = f"its readiness marker '{self._ready.marker}'"
+        if self.ended():
+            raise self.failure("early_exit", f"{self.how_it_ended()} before printing {marker}")
+        limit = show_seconds(self._ready.timeout)
+        raise self.failure("not_ready", f"was not ready in time: timeout of {limit} for {marker}")
+
+    def check_status(self) -> None:
+        if self.ended() and self.record.exit_status and not self.record.stopped:
+            raise self.failure(f"{self.role.split()[0]}_failed", self.how_it_ended())
+
+    def wait_exit(self) -> None:
+        self._run.host.loop.until(self.ended)
+        self.check_status()
+
+    def stop(self, patience: float) -> None:
+        """Ask it to end, and give it time to print its results."""
+        if not self.ended():
+            self.record.stopped = True
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGTERM)
+            self._run.host.loop.until(self.ended, patience)
+        self.check_status()
+
+
+def _make_plain(terminal: int) -> None:
+    """No newline translation, and wide enough that nothing is wrapped."""
+    attributes = termios.tcgetattr(terminal)
+    attributes[1] &= ~termios.OPOST
+    termios.tcsetattr(terminal, termios.TCSANOW, attributes)
+    termios.tcsetwinsize(terminal, (50, 200))

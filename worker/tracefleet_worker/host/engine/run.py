@@ -1,0 +1,67 @@
+"""One run, from top to bottom."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG
+from tracefleet_worker.host.engine import holder
+from tracefleet_worker.host.engine.directory import Run, run_directory
+from tracefleet_worker.host.engine.holder import Holder
+from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.lease import measured_window
+from tracefleet_worker.host.engine.order import Order
+from tracefleet_worker.host.engine.preflight import preflight
+from tracefleet_worker.host.engine.preparation import prepare
+from tracefleet_worker.host.engine.program import Program, open_log
+from tracefleet_worker.host.engine.stages import run_stages
+
+
+def execute(host: Host, order: Order, who: Holder) -> Run:
+    """Make and seal a run. The caller has the session and its turn, and the host is recovered."""
+    plan = order.plan
+    with holder.announced(host.state.run_holder, who), ExitStack() as outside_windows:
+        outside_windows.enter_context(host.state.window.closed(host.loop.lock))
+        cleared = preflight(host.config, host.state, plan)
+        with run_directory(host, order, cleared) as run:
+            with outside_windows:
+                prepare(run)
+                workload = Program(run, "workload", plan.workload, WORKLOAD_LOG)
+                load = Program(run, "load", plan.load, LOAD_LOG) if plan.load else None
+            window, whole = measured_window(run, who), plan.workload.lease == "workload"
+            with window if whole else nullcontext(), _running(run, workload, load):
+                with nullcontext() if whole else window:
+                    run_stages(run, workload, load)
+                _see_out(run, workload, load)
+    return run
+
+
+@contextmanager
+def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None]:
+    """The workload is ready and its load has started; afterwards the whole tree is dead."""
+    loop, plan = run.host.loop, run.plan
+    with ExitStack() as stack:
+        stack.callback(run.end_tree)
+        run.order.on_progress("starting the workload")
+        run.record.workload = workload.start(open_log(run, WORKLOAD_LOG))
+        stack.callback(workload.abandon)
+        stack.enter_context(loop.timer(plan.workload.timeout, workload.time_out))
+        workload.wait_ready()
+        if load and plan.load:
+            run.record.load = load.start(open_log(run, LOAD_LOG))
+            stack.callback(load.abandon)
+            stack.enter_context(loop.timer(plan.load.timeout, load.time_out))
+            stack.enter_context(loop.watching(load.check_status))
+            load.wait_ready()
+        yield
+
+
+def _see_out(run: Run, workload: Program, load: Program | None) -> None:
+    spec = run.plan.workload
+    if spec.until == "exit":
+        workload.wait_exit()
+    elif spec.until == "load" and load:
+        run.host.loop.until(lambda: load.ended() or workload.ended())
+        if not load.ended():
+            raise workload.failure("early_exit", f"{workload.how_it_ended()} before the load ended")
+    for program in filter(None, (load, workload)):
+        program.stop(spec.stop_timeout)

@@ -1,0 +1,96 @@
+"""Decodes one loose file, telling its format from its content."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence import packets
+from tracefleet_worker.parser.decoders import PERF_STAT, find_decoder, stream
+from tracefleet_worker.parser.decoders.decoded import ChannelSummary, Counters, Trace
+from tracefleet_worker.parser.decoders.lines import read_lines
+from tracefleet_worker.parser.decoders.perf_header import MAGICS
+
+Description = dict[str, Any]
+
+STREAM = "stream"
+_BY_MAGIC = {packets.MAGIC: "packets"} | dict.fromkeys([*MAGICS, b"PERFFILE"], "perf-data")
+_ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")
+
+
+def inspect(path: Path, decoder: str | None = None) -> Description:
+    """What the file holds, as JSON data; an InputError if it is none of the known formats."""
+    if not path.is_file():
+        raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
+    try:
+        return _decoded(path, decoder) if decoder else _recognised(path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _recognised(path: Path) -> Description:
+    with path.open("rb") as file:
+        magic = file.read(8)
+    if magic in _BY_MAGIC:
+        return _decoded(path, _BY_MAGIC[magic])
+    if not magic:
+        raise InputError("it is empty")
+    if magic.startswith(_ARCHIVES):
+        raise InputError("it is compressed; unpack it first")
+    if runs := stream.decode_lines(read_lines(path)):
+        return _of_stream(runs)
+    try:
+        return _decoded(path, PERF_STAT)
+    except InputError as error:
+        raise InputError(
+            f"it is not perf.data, a packet file or STREAM output, and {error}"
+        ) from error
+
+
+def _decoded(path: Path, decoder: str) -> Description:
+    if decoder == STREAM:
+        if not (runs := stream.decode_lines(read_lines(path))):
+            raise InputError("it holds no run of STREAM")
+        return _of_stream(runs)
+    match find_decoder(decoder)(path):
+        case Trace() as trace:
+            return _of_trace(trace)
+        case Counters() as counters:
+            return _of_counters(counters)
+    raise InputError(f"the decoder {decoder!r} finds no data in it")
+
+
+def _of_trace(trace: Trace) -> Description:
+    return {
+        "format": trace.format,
+        "samples": trace.samples,
+        "lost": trace.lost,
+        "complete": trace.complete,
+        "problem": trace.damage or trace.cut,
+        "simulated": trace.simulated,
+        "clocks": sorted(trace.clocks),
+        "throttles": trace.throttles,
+        "undecoded_bytes": trace.undecoded_bytes,
+        "records": trace.records,
+        "channels": [_of_channel(channel) for channel in trace.channels],
+    }
+
+
+def _of_channel(channel: ChannelSummary) -> Description:
+    keys = ("name", "kind", "unit", "samples", "first_ns", "last_ns", "rate", "backward_steps")
+    return {key: getattr(channel, key) for key in keys}
+
+
+def _of_counters(counters: Counters) -> Description:
+    return {
+        "format": counters.format,
+        "complete": not counters.cut,
+        "problem": counters.cut,
+        "seconds": counters.seconds,
+        "blocks": counters.blocks,
+        "events": {name: asdict(event) for name, event in counters.events.items()},
+    }
+
+
+def _of_stream(runs: list[stream.StreamRun]) -> Description:
+    return {"format": STREAM, "runs": [asdict(run) | {"validated": run.validated} for run in runs]}

@@ -24,7 +24,8 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     yield from (_INDENT + fault for fault in wording.file_faults(verdict.files))
     yield f"Analysis:  {wording.analysis_text(verdict)}"
     failed = [f"{gate.name}: {gate.detail}" for gate in verdict.gates if gate.status == "fail"]
-    if verdict.reason and not any(verdict.reason.startswith(line) for line in failed):
+    shown_anyway = (*failed, *wording.file_faults(verdict.files))
+    if verdict.reason and not verdict.reason.startswith(shown_anyway):
         yield f"Reason:    {verdict.reason}"
     yield from _section("Failed gates", failed)
     if verdict.result:

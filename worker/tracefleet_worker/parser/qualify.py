@@ -4,7 +4,6 @@ import os
 import secrets
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 
 from tracefleet_shared import __version__, ids
@@ -12,7 +11,15 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
 from tracefleet_shared.evidence.seal import verify
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.text import one_line
+from tracefleet_worker.parser.evidence import Evidence, gather
 from tracefleet_worker.parser.files import read_record
+from tracefleet_worker.parser.gates import apply_gates
+from tracefleet_worker.parser.metrics import metrics_of
+from tracefleet_worker.parser.report import html, markdown
+from tracefleet_worker.parser.report.content import content, title_of
+from tracefleet_worker.parser.warnings import warnings_of
+from tracefleet_worker.parser.wording import file_faults, listed
 from tracefleet_worker.versions import PARSER
 
 SUMMARY, MARKDOWN, HTML = "summary.json", "report.md", "report.html"
@@ -26,24 +33,76 @@ class Qualification:
 
 
 def qualify(run: Path, *, seal: str | None = None, problem: str | None = None) -> Qualification:
-    checked = verify(run, seal)
-    verdict = Verdict(
-        integrity=checked.integrity, files=checked.files, seal=checked.seal, analysis="not_run"
-    )
-    if problem:
-        verdict.integrity, checked.files.problem = "invalid", problem
+    """Judge a run, whatever it holds, and write nothing. Call it on the main thread.
+
+    `seal` is the digest that the ledger holds, and `problem` says why the run's bundle could not
+    be unpacked whole. An OSError is a fault of this machine, and says nothing of the run.
+    """
+    verdict = _verified(run, seal, problem)
     try:
         record = read_record(run)
     except InputError as error:
-        verdict.reason = str(error)
-    else:
-        _describe(verdict, record)
-        verdict.reason = checked.files.problem or record.outcome.reason
-        if verdict.integrity == "valid":
-            verdict.analysis = "usable" if verdict.capture == "succeeded" else "unusable"
-    verdict.versions |= {"parser": PARSER, "parser_release": __version__}
-    text = verdict.model_dump_json(indent=2)
-    return Qualification(verdict, text, f"<pre>{escape(text)}</pre>")
+        verdict.reason = _integrity_fault(verdict) or one_line(str(error))
+        return _reported(verdict, None)
+    _describe(verdict, record)
+    if verdict.integrity != "valid" or (verdict.capture != "succeeded" and not record.workload):
+        verdict.reason = _integrity_fault(verdict) or _capture_fault(record)
+        return _reported(verdict, None)
+    try:
+        evidence = gather(run, record)
+        return _reported(_analysed(verdict, evidence), evidence)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        # A run that nobody foresaw must not come back to the parser pool for ever.
+        verdict.analysis = "unusable"
+        verdict.reason = one_line(f"the parser failed on this run: {error!r}")[:1000]
+        return _reported(verdict, None)
+
+
+def _verified(run: Path, seal: str | None, problem: str | None) -> Verdict:
+    checked = verify(run, seal)
+    if problem:
+        checked.files.problem = one_line(problem)
+    return Verdict(
+        integrity="invalid" if problem else checked.integrity,
+        analysis="not_run",
+        files=checked.files,
+        seal=checked.seal,
+        versions={"parser": PARSER, "parser_release": __version__},
+    )
+
+
+def _integrity_fault(verdict: Verdict) -> str | None:
+    return listed(file_faults(verdict.files)) or None
+
+
+def _capture_fault(record: RunRecord) -> str | None:
+    outcome = record.outcome
+    if outcome.capture == "succeeded":
+        return None
+    return outcome.reason or outcome.cause or f"the capture ended as {outcome.capture}"
+
+
+def _analysed(verdict: Verdict, evidence: Evidence) -> Verdict:
+    verdict.gates = apply_gates(evidence)
+    verdict.warnings = warnings_of(evidence)
+    verdict.metrics = metrics_of(evidence)
+    verdict.simulated |= any(trace.simulated for _, _, trace in evidence.traces)
+    if judgement := evidence.judgement:
+        verdict.result, verdict.findings = judgement.result, judgement.findings
+    failed = [f"{gate.name}: {gate.detail}" for gate in verdict.gates if gate.status == "fail"]
+    verdict.reason = _capture_fault(evidence.record) or listed(failed, 3) or None
+    verdict.analysis = "unusable" if verdict.reason else "usable"
+    if verdict.usable and not verdict.good:
+        causes = [finding.message for finding in verdict.findings if finding.severity != "advice"]
+        verdict.reason = ": ".join([f"the result is {verdict.result}", *causes[:1]])
+    return verdict
+
+
+def _reported(verdict: Verdict, evidence: Evidence | None) -> Qualification:
+    title, blocks = title_of(verdict), list(content(verdict, evidence))
+    return Qualification(verdict, markdown.render(title, blocks), html.render(title, blocks))
 
 
 def _describe(verdict: Verdict, record: RunRecord) -> None:
@@ -58,7 +117,7 @@ def _describe(verdict: Verdict, record: RunRecord) -> None:
     verdict.state = "cancelled" if verdict.capture == "cancelled" else "done"
     verdict.sources = {stage.name: stage.source for stage in record.stages}
     verdict.environment = _environment(record)
-    verdict.versions = dict(record.versions)
+    verdict.versions = record.versions | verdict.versions
 
 
 def _environment(record: RunRecord) -> dict[str, str]:

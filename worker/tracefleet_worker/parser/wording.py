@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tracefleet_shared.evidence.verdict import FileCheck, Metric, Verdict
 
 SIMULATED = "SIMULATED: a stand-in tool or control took part; this run says nothing of hardware"
+UNCONTROLLED = "partly outside the controls"
 
 
 def number(value: float | None) -> str:
@@ -27,7 +28,7 @@ def listed(items: Sequence[str], most: int = 5, separator: str = "; ") -> str:
 
 def metric_text(metric: Metric) -> str:
     text = f"{number(metric.value)} {metric.unit}".rstrip()
-    return text if metric.controlled else f"{text} (partly outside the controls)"
+    return text if metric.controlled else f"{text} ({UNCONTROLLED})"
 
 
 def integrity_text(verdict: Verdict) -> str:

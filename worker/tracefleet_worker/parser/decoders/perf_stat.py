@@ -131,7 +131,7 @@ class _Reader:
 
 
 def _unit(row: Row) -> str:
-    """With no unit, perf's clocks are in whole nanoseconds (6.17) or fractional msec (before 4.19)."""
+    """With no unit, a clock is in whole nanoseconds (perf 6.17) or in msec (old releases)."""
     if row.unit or not _CLOCK.fullmatch(row.event):
         return row.unit
     return "ns" if isinstance(row.value, int) else "msec"

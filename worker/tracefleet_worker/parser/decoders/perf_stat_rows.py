@@ -43,7 +43,7 @@ def _decimal(text: str) -> float:
 
 
 def _count(text: str) -> float | str:
-    """perf prints 0, 2 or 6 decimals and locales group 3 or 4 digits, so no locale need be known."""
+    """perf prints 0, 2 or 6 decimals and locales group 3 or 4 digits, so none is ambiguous."""
     if text.startswith("<"):
         return text
     *groups, last = _NUMBER_PARTS.findall(text)

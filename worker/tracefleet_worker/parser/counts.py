@@ -1,0 +1,95 @@
+"""A stage's counters under the names that the template asked for, whatever perf called them."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tracefleet_shared.evidence.record import CountedEvent
+from tracefleet_worker.parser.decoders.decoded import Counters, EventCount
+
+DRAM, DRAM_READ, DRAM_WRITE = "dram", "dram_read", "dram_write"
+CLOCKS = ("task-clock", "cpu-clock")
+
+_BYTES = {"B": 1, "Bytes": 1, "bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+_BYTES |= {"KB": 10**3, "MB": 10**6, "GB": 10**9}
+_SECONDS = {"msec": 1e-3, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_CACHE_LINE = 64.0
+# Memory controllers' own events, each count of which moves one cache line.
+_CAS = re.compile(
+    r"(?:cas_count|cas_cmd)(?:_sch\d)?[._](?:(?P<read>read|rd)|write|wr)(?:\.\d+)?(?![\w.])", re.I
+)
+_CORE_PMU = re.compile(r"cpu(?:_core|_atom|_lowpower)?/([\w.:-]+)/(\w*)")
+_ALIASES = {"cpu-cycles": "cycles", "faults": "page-faults", "cs": "context-switches"}
+
+
+@dataclass(frozen=True)
+class Count:
+    # Times are in seconds.
+    value: float
+    unit: str
+    # None when the event is not traffic.
+    bytes: float | None
+    running_percent: float
+
+
+@dataclass
+class Counts:
+    seconds: float | None
+    events: dict[str, Count] = field(default_factory=dict)
+    # Events that have no count, and why.
+    gaps: dict[str, str] = field(default_factory=dict)
+
+
+def counts_of(files: list[Counters], asked: list[CountedEvent], window: float | None) -> Counts:
+    """The files' own time base comes before the stage's `window`, which includes start-up."""
+    rows: dict[str, list[EventCount]] = defaultdict(list)
+    for file in files:
+        for name, event in file.events.items():
+            rows[_plain(name)].append(event)
+    rows.pop("duration_time", None)
+    counts = Counts(max((file.seconds or 0 for file in files), default=0) or window)
+    for wanted in asked or _implied(list(rows)):
+        parts = [rows.get(_plain(name), []) for name in wanted.perf]
+        # A hybrid CPU has a row for each kind of core, and a workload need not run on both.
+        missing = [part for part in parts if all(event.total is None for event in part)]
+        if missing or not parts:
+            counts.gaps[wanted.name] = _why_missing(missing[0] if missing else [])
+        else:
+            counted = [event for part in parts for event in part if event.total is not None]
+            counts.events[wanted.name] = _added(counted, wanted)
+    return counts
+
+
+def _plain(name: str) -> str:
+    """Without the core's PMU, and without the `u` that unprivileged perf adds."""
+    name = name.partition(" [")[0]
+    if core := _CORE_PMU.fullmatch(name):
+        name = f"{core[1]}:{core[2]}" if core[2] else core[1]
+    name = re.sub(r":u$|(?<=/)u$", "", name)
+    return _ALIASES.get(name, name)
+
+
+def _implied(names: list[str]) -> list[CountedEvent]:
+    """For a tool's counters, which no host file describes."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        cas = _CAS.search(name)
+        groups[(DRAM_READ if cas["read"] else DRAM_WRITE) if cas else name].append(name)
+    return [CountedEvent(name=name, perf=perf) for name, perf in groups.items()]
+
+
+def _why_missing(part: list[EventCount]) -> str:
+    if not part:
+        return "not in the file"
+    return "not counted" if any(event.not_counted for event in part) else "not supported"
+
+
+def _added(events: list[EventCount], wanted: CountedEvent) -> Count:
+    total, unit = float(sum(event.total or 0 for event in events)), events[0].unit
+    running = min(event.running_percent for event in events)
+    if unit in _SECONDS:
+        return Count(total * _SECONDS[unit], "s", None, running)
+    is_cas = all(_CAS.search(name) for name in wanted.perf)
+    # perf has already scaled an event that it gives a unit of bytes, as it does Intel's CAS counts.
+    scale = _BYTES.get(unit) or wanted.bytes_per_count or (_CACHE_LINE if is_cas else None)
+    return Count(total, unit, total * scale if scale else None, running)

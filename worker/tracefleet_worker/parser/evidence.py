@@ -1,0 +1,136 @@
+"""Reads a verified run once. Gates, warnings, metrics and reports are pure functions of this."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.record import OUTPUT, STAGES, RunRecord, StageRecord
+from tracefleet_shared.evidence.verdict import Judgement
+from tracefleet_shared.spec.analysis import AnalysisSpec
+from tracefleet_shared.spec.plan import Stage
+from tracefleet_worker.parser import subjects
+from tracefleet_worker.parser.counts import Counts, counts_of
+from tracefleet_worker.parser.decoders import OPAQUE, PERF_STAT, find_decoder
+from tracefleet_worker.parser.decoders.decoded import Counters, Trace
+from tracefleet_worker.parser.files import files_below
+from tracefleet_worker.parser.output import Output, read_output
+
+# Files, channels and events that a run's decoders may give between them; it bounds the memory.
+SUMMARY_LIMIT = 32_768
+
+
+@dataclass
+class StageData:
+    spec: Stage
+    # None when the run never got to the stage.
+    record: StageRecord | None
+    files: int = 0
+    # By their paths in the run. A damaged trace is among the faults instead.
+    traces: dict[str, Trace] = field(default_factory=dict)
+    counts: Counts | None = None
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def decoder(self) -> str | None:
+        return self.record.decoder if self.record else None
+
+    @property
+    def window(self) -> tuple[int, int] | None:
+        if self.record and self.record.started_ns is not None and self.record.ended_ns is not None:
+            return self.record.started_ns, self.record.ended_ns
+        return None
+
+    @property
+    def is_counting(self) -> bool:
+        return self.spec.collector == "pmu" or self.decoder == PERF_STAT or self.counts is not None
+
+    @property
+    def is_tracing(self) -> bool:
+        """Whether the stage owes a trace that can be decoded."""
+        if self.spec.collector == "trace" or self.traces:
+            return True
+        return not self.is_counting and self.decoder not in (None, OPAQUE)
+
+
+@dataclass
+class Evidence:
+    record: RunRecord
+    stages: list[StageData]
+    output: Output
+    judgement: Judgement | None = None
+    subject_fault: str | None = None
+
+    @property
+    def thresholds(self) -> AnalysisSpec:
+        return self.record.plan.analysis
+
+    @property
+    def traces(self) -> list[tuple[StageData, str, Trace]]:
+        return [(stage, *item) for stage in self.stages for item in stage.traces.items()]
+
+    @property
+    def counts(self) -> dict[str, Counts]:
+        return {stage.name: stage.counts for stage in self.stages if stage.counts}
+
+
+def gather(run: Path, record: RunRecord) -> Evidence:
+    """`run` has been verified, so it holds regular files only."""
+    recorded = {stage.name: stage for stage in record.stages}
+    # The plan's names are safe in a path; the record's are not checked.
+    stages = [StageData(spec, recorded.get(spec.name)) for spec in record.plan.stages]
+    room = SUMMARY_LIMIT
+    for stage in stages:
+        room = _decode_stage(run, stage, room)
+    evidence = Evidence(record, stages, read_output(run, record.plan))
+    if subject := record.plan.analysis.subject:
+        try:
+            evidence.judgement = subjects.judge(subject, run / OUTPUT)
+        except InputError as error:
+            evidence.subject_fault = str(error).replace(f"{run}/", "")
+    return evidence
+
+
+def _decode_stage(run: Path, stage: StageData, room: int) -> int:
+    paths = files_below(run / STAGES / stage.name)
+    stage.files = len(paths)
+    if not stage.record or stage.decoder == OPAQUE:
+        return room
+    try:
+        decode = find_decoder(stage.record.decoder)
+    except InputError as error:
+        stage.faults.append(f"{stage.name}: {error}")
+        return room
+    counters = []
+    for path in paths:
+        name = str(path.relative_to(run))
+        try:
+            decoded = decode(path)
+        except InputError as error:
+            stage.faults.append(f"{name}: {error}")
+            continue
+        room -= _size_of(decoded)
+        if room < 0:
+            stage.faults.append(f"{name}: the run has over {SUMMARY_LIMIT:,} channels and events")
+            break
+        match decoded:
+            case Trace(damage=str(fault)) | Counters(cut=str(fault)):
+                stage.faults.append(f"{name}: {fault}")
+            case Trace():
+                stage.traces[name] = decoded
+            case Counters():
+                counters.append(decoded)
+    if counters:
+        start, end = stage.window or (0, 0)
+        window = (end - start) / 1e9 if end > start else None
+        stage.counts = counts_of(counters, stage.record.events, window)
+    return room
+
+
+def _size_of(decoded: Trace | Counters | None) -> int:
+    if decoded is None:
+        return 0
+    return 1 + len(decoded.channels if isinstance(decoded, Trace) else decoded.events)

@@ -1,0 +1,1 @@
+"""The report: one content, written as Markdown and as a self-contained HTML page."""

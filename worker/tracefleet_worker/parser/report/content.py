@@ -1,0 +1,147 @@
+"""What the report says."""
+
+import shlex
+from collections.abc import Iterator
+
+from tracefleet_shared.evidence.record import RunRecord
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.fields import as_text
+from tracefleet_worker.parser import wording
+from tracefleet_worker.parser.evidence import Evidence
+from tracefleet_worker.parser.metrics import CCM, UMC
+from tracefleet_worker.parser.report.blocks import (
+    Block,
+    Cell,
+    Facts,
+    Heading,
+    Note,
+    Table,
+    Tone,
+    Toned,
+    Verbatim,
+)
+from tracefleet_worker.parser.report.measurements import counter_table, rate_charts, timeline
+
+_TONES: dict[str | None, Tone] = {
+    **dict.fromkeys(("succeeded", "valid", "usable", "clean", "pass"), "good"),
+    **dict.fromkeys(("not_run", "not_applicable", None), "quiet"),
+    **dict.fromkeys(("cancelled", "incomplete"), "warn"),
+}
+_GATE_ORDER = ("fail", "pass", "not_applicable")
+
+
+def title_of(verdict: Verdict) -> str:
+    title = f"{verdict.template} on {verdict.host}" if verdict.template else "Unreadable run"
+    return f"{title} (simulated)" if verdict.simulated else title
+
+
+def content(verdict: Verdict, evidence: Evidence | None) -> Iterator[Block]:
+    """With no `evidence` the run was not analysed, and nothing in it is shown as a measurement."""
+    yield from _summary(verdict)
+    if evidence and evidence.judgement:
+        yield Verbatim(evidence.judgement.markdown, evidence.judgement.html)
+    yield from _metrics(verdict)
+    if evidence:
+        yield from timeline(evidence)
+        yield from rate_charts(evidence)
+        yield from counter_table(evidence)
+    if verdict.gates:
+        gates = sorted(verdict.gates, key=lambda gate: _GATE_ORDER.index(gate.status))
+        yield Heading("Gates")
+        rows = [(gate.name, _toned(gate.status, gate.status), gate.detail) for gate in gates]
+        yield Table(("Gate", "Status", "Evidence"), rows)
+    if evidence:
+        yield Heading("Limits of the measurement")
+        yield from _limits(verdict, evidence)
+    yield Heading("Provenance")
+    yield Table(("Item", "Value"), _provenance(verdict, evidence.record if evidence else None))
+
+
+def _toned(word: str | None, text: str) -> Toned:
+    return Toned(text, _TONES.get(word, "bad"))
+
+
+def _summary(verdict: Verdict) -> Iterator[Block]:
+    if verdict.simulated:
+        label, _, text = wording.SIMULATED.partition(": ")
+        yield Note(label, text, "warn")
+    facts = [
+        ("Capture", _toned(verdict.capture, verdict.capture or "unknown")),
+        ("Integrity", _toned(verdict.integrity, wording.integrity_text(verdict))),
+        ("Analysis", _toned(verdict.analysis, wording.analysis_text(verdict))),
+    ]
+    result = [("Result", _toned(verdict.result, verdict.result))] if verdict.result else []
+    yield Facts(facts + result)
+    if verdict.reason:
+        yield Note("Reason", verdict.reason, "bad")
+    if faults := wording.file_faults(verdict.files):
+        yield Table(("Against the seal",), [(fault,) for fault in faults])
+    if verdict.warnings:
+        yield Heading("Warnings")
+        yield from (Note(warning.code, warning.message, "warn") for warning in verdict.warnings)
+
+
+def _metrics(verdict: Verdict) -> Iterator[Block]:
+    if not verdict.metrics:
+        return
+    yield Heading("Metrics")
+    if not verdict.usable:
+        yield Note("Not to be relied on", "the evidence of this run does not hold", "bad")
+    rows: list[tuple[Cell, ...]] = []
+    for name, metric in verdict.metrics.items():
+        better = f"{metric.better} is better" if metric.better else ""
+        remark = (
+            Toned(better, "quiet") if metric.controlled else Toned(wording.UNCONTROLLED, "warn")
+        )
+        rows.append((name, wording.number(metric.value), metric.unit, remark))
+    yield Table(("Metric", "Value", "Unit", "Remark"), rows, numeric=(1,))
+
+
+def _limits(verdict: Verdict, evidence: Evidence) -> Iterator[Block]:
+    kinds = {channel.kind for _, _, trace in evidence.traces for channel in trace.channels}
+    if verdict.warnings:
+        yield Note("Warnings", f"{', '.join(w.code for w in verdict.warnings)}: see above")
+    if kinds & {CCM, UMC}:
+        yield Note(
+            "Requests are not transfers",
+            "CCM counts requests, and is shown as request behaviour only. "
+            "Physical bandwidth comes from PMU and UMC counts.",
+        )
+    if sampled := [name for name, source in verdict.sources.items() if source == "procfs"]:
+        yield Note(
+            "Read from procfs",
+            f"{', '.join(sampled)} used no hardware counter, and the kernel may account CPU time "
+            "in ticks of 10 ms.",
+        )
+    if any(trace.format == "perf-data" for _, _, trace in evidence.traces):
+        yield Note("Sampled", "perf takes samples, and does not always know when it loses some.")
+    if evidence.counts and evidence.traces:
+        yield Note(
+            "Counted by stage",
+            "Counters cover their own stages, and describe a trace only if the workload is steady.",
+        )
+    if noise := evidence.record.noise:
+        yield Note(
+            "Background",
+            f"In the window of {noise.seconds:.3f} s, other processes used {noise.other_cpu:.2f} s "
+            f"of CPU, steal was {noise.steal:.2f} s, and tracefleet itself used "
+            f"{noise.harness_cpu * 1e3:.1f} ms in {noise.harness_wakeups:,} wake-ups.",
+        )
+    yield Note("One run", "It has no error bar. Repeat it in a batch before comparing.")
+
+
+def _provenance(verdict: Verdict, record: RunRecord | None) -> list[tuple[str, str]]:
+    items = {
+        "run": verdict.run,
+        "job": verdict.job and f"{verdict.job}, repeat {verdict.repeat}, attempt {verdict.attempt}",
+        "operator": verdict.operator,
+        "started": verdict.started and verdict.started.isoformat(" ", "seconds"),
+        **{f"parameter {name}": str(as_text(value)) for name, value in verdict.params.items()},
+        "command": shlex.join(record.workload.argv) if record and record.workload else None,
+        **{f"source of {stage}": source for stage, source in verdict.sources.items()},
+        **verdict.environment,
+        "versions": ", ".join(f"{layer} {version}" for layer, version in verdict.versions.items()),
+        "plan": verdict.plan,
+        "seal": verdict.seal,
+    }
+    return [(name, value) for name, value in items.items() if value]

@@ -1,0 +1,18 @@
+"""What a run's output folder can be judged as."""
+
+import pkgutil
+from pathlib import Path
+
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.verdict import Judgement
+
+# A subject's name to "module:function", imported when first wanted. The function takes the run's
+# output folder and gives a Judgement, or raises InputError for missing or damaged traces.
+JUDGES: dict[str, str] = {}
+
+
+def judge(subject: str, folder: Path) -> Judgement:
+    if subject not in JUDGES:
+        raise InputError(f"this parser cannot judge the subject {subject!r}; upgrade tracefleet")
+    judgement: Judgement = pkgutil.resolve_name(JUDGES[subject])(folder)
+    return judgement

@@ -1,0 +1,184 @@
+"""The warnings. Each gives its number and says what it limits; none changes the three facts."""
+
+import math
+from collections.abc import Iterator
+
+from tracefleet_shared.evidence.verdict import VerdictWarning
+from tracefleet_shared.spec.units import show_size
+from tracefleet_shared.text import counted, one_line
+from tracefleet_worker.parser.counts import Count
+from tracefleet_worker.parser.decoders import OPAQUE
+from tracefleet_worker.parser.decoders.decoded import RUN_CLOCK
+from tracefleet_worker.parser.evidence import Evidence
+from tracefleet_worker.parser.gates.traces import clocks_of, lost_percent
+from tracefleet_worker.parser.metrics import DEVIATION, output_is_controlled, trend_deviation
+from tracefleet_worker.parser.wording import listed, number
+
+Warnings = Iterator[VerdictWarning]
+
+PRE, POST = "pmu_pre", "pmu_post"
+# The kernel accounts CPU time in ticks, so a tick or two is no difference.
+_TICK = 0.01
+_SHORTEST_WINDOW = 0.5
+# Fewer events than this, such as a handful of page faults, vary by chance alone.
+_FEWEST_EVENTS = 10_000
+
+
+def warnings_of(evidence: Evidence) -> list[VerdictWarning]:
+    finders = (_deviation, _drift, _counters, _noise, _uncontrolled, _undecoded, _losses, _omitted)
+    return [warning for find in finders for warning in find(evidence)]
+
+
+def _warning(code: str, value: float | None, message: str) -> VerdictWarning:
+    rounded = round(value, 3) if value is not None and math.isfinite(value) else None
+    return VerdictWarning(code=code, value=rounded, message=one_line(message))
+
+
+def _deviation(evidence: Evidence) -> Warnings:
+    percent = trend_deviation(evidence)
+    if percent is not None and abs(percent) > evidence.thresholds.warn_deviation_percent:
+        yield _warning(
+            DEVIATION,
+            percent,
+            f"request-path (CCM) traffic differs from PMU traffic by {percent:+.3f} %; read CCM "
+            "as request behaviour, and take physical bandwidth from the PMU and UMC",
+        )
+
+
+def _is_measurable(before: Count, after: Count, stretch: float) -> bool:
+    if before.unit == "s":
+        return abs(after.value - before.value * stretch) > 3 * _TICK
+    return max(before.bytes or before.value, after.bytes or after.value) >= _FEWEST_EVENTS
+
+
+def _drift(evidence: Evidence) -> Warnings:
+    pre, post = evidence.counts.get(PRE), evidence.counts.get(POST)
+    if not (pre and post and pre.seconds and post.seconds):
+        return
+    stretch, drifts = post.seconds / pre.seconds, {}
+    for name, before in pre.events.items():
+        if (after := post.events.get(name)) and _is_measurable(before, after, stretch):
+            expected = before.value * stretch
+            drifts[name] = 100 * (after.value - expected) / expected if expected else math.inf
+    name, percent = max(drifts.items(), key=lambda item: abs(item[1]), default=("", 0.0))
+    if abs(percent) > evidence.thresholds.warn_drift_percent:
+        change = f"changed by {percent:+.3f} %" if math.isfinite(percent) else "rose from 0"
+        yield _warning(
+            "pmu_drift",
+            percent,
+            f"the rate of {name} {change} from {PRE} to {POST}; the workload was not steady, "
+            "so the counters may not describe what lies between them",
+        )
+
+
+def _counters(evidence: Evidence) -> Warnings:
+    stages = evidence.counts.values()
+    shares = [(c.running_percent, name) for counts in stages for name, c in counts.events.items()]
+    if shared := sorted(share for share in shares if share[0] < 100):
+        names = listed(list(dict.fromkeys(name for _, name in shared)), separator=", ")
+        yield _warning(
+            "counters_multiplexed",
+            shared[0][0],
+            f"{names} had a counter for as little as {shared[0][0]:g} % of the time; "
+            "their totals are estimates",
+        )
+    if gaps := {name: why for counts in stages for name, why in counts.gaps.items()}:
+        names = listed([f"{name} ({why})" for name, why in gaps.items()], 10, ", ")
+        yield _warning(
+            "events_not_counted",
+            len(gaps),
+            f"no count for {names}; nothing is derived from a missing count",
+        )
+
+
+def _noise(evidence: Evidence) -> Warnings:
+    if not (noise := evidence.record.noise):
+        return
+    others = noise.other_cpu + noise.steal
+    if noise.seconds >= _SHORTEST_WINDOW and others > 2 * _TICK * noise.cpus:
+        percent = 100 * others / noise.seconds
+        if percent > evidence.thresholds.warn_noise_percent:
+            yield _warning(
+                "noisy_host",
+                percent,
+                f"other processes and steal took {percent:.1f} % of one CPU in the measured "
+                "window; rates and times may show their load",
+            )
+    for code, amount, what in (
+        ("host_swapped", noise.swapped_pages, "pages were swapped"),
+        ("thermal_throttled", noise.thermal_throttles, "thermal events slowed the CPUs"),
+        ("cgroup_throttled", noise.cgroup_throttled, "s were taken by the cgroup's CPU limit"),
+    ):
+        if amount:
+            message = f"{number(amount)} {what} in the measured window; rates may be too low"
+            yield _warning(code, amount, message)
+
+
+def _uncontrolled(evidence: Evidence) -> Warnings:
+    record, output = evidence.record, evidence.output
+    if output_is_controlled(evidence) or not (output.metrics or output.stream_runs):
+        return
+    percent, share = None, "part"
+    workload, lease = record.workload, record.lease
+    if workload and lease and (workload.ended_ns or 0) > workload.started_ns and lease.released_ns:
+        start, end = workload.started_ns, workload.ended_ns or 0
+        inside = max(0, min(end, lease.released_ns) - max(start, lease.acquired_ns))
+        percent = 100 * (1 - inside / (end - start))
+        share = f"{percent:.1f} %"
+    yield _warning(
+        "metric_outside_controls",
+        percent,
+        f"the controls were not in force for {share} of the workload's time, so metrics from its "
+        'output cannot show their effect; use lease = "workload"',
+    )
+
+
+def _undecoded(evidence: Evidence) -> Warnings:
+    opaque = {stage.name: stage.files for stage in evidence.stages if stage.decoder == OPAQUE}
+    parts = [f"{counted(files, 'file')} of {name}" for name, files in opaque.items() if files]
+    carried = [(name, t.undecoded_bytes) for _, name, t in evidence.traces if t.undecoded_bytes]
+    parts += [f"{show_size(size)} of hardware trace in {name}" for name, size in carried]
+    if parts:
+        yield _warning(
+            "trace_not_decoded",
+            sum(opaque.values()) + len(carried),
+            f"sealed but not decoded: {listed(parts, separator=', ')}; no gate vouches for it",
+        )
+    if len(clocks := clocks_of(evidence)) == 1 and clocks != [RUN_CLOCK]:
+        yield _warning(
+            "trace_clock_foreign",
+            None,
+            f"the trace is timed by {clocks[0]}, so nothing shows that it lies inside its stage",
+        )
+
+
+def _losses(evidence: Evidence) -> Warnings:
+    traces = [trace for _, _, trace in evidence.traces]
+    if lost := sum(trace.lost for trace in traces):
+        percent = lost_percent(sum(trace.samples for trace in traces), lost)
+        message = f"{counted(lost, 'sample')} lost ({number(percent)} %); the trace's rates are low"
+        yield _warning("samples_lost", percent, message)
+    if throttles := sum(trace.throttles for trace in traces):
+        yield _warning(
+            "sampling_throttled",
+            throttles,
+            f"the kernel paused sampling {counted(throttles, 'time')}, so busy moments have too "
+            "few samples; lower the frequency",
+        )
+
+
+def _omitted(evidence: Evidence) -> Warnings:
+    record = evidence.record
+    if dropped := sum(p.dropped_bytes for p in (record.workload, record.load) if p):
+        yield _warning(
+            "log_capped",
+            dropped,
+            f"{show_size(dropped)} of output was left out of the middle of a log; metrics and the "
+            "validation come from the rest",
+        )
+    if record.dropped:
+        yield _warning(
+            "files_dropped",
+            len(record.dropped),
+            f"not regular files, and so not in the run: {listed(record.dropped, separator=', ')}",
+        )

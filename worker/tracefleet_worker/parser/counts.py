@@ -49,7 +49,7 @@ def counts_of(files: list[Counters], asked: list[CountedEvent], window: float | 
     rows.pop("duration_time", None)
     counts = Counts(max((file.seconds or 0 for file in files), default=0) or window)
     for wanted in asked or _implied(list(rows)):
-        parts = [rows.get(_plain(name), []) for name in wanted.perf]
+        parts = [_rows_of(name, rows) for name in wanted.perf]
         # A hybrid CPU has a row for each kind of core, and a workload need not run on both.
         missing = [part for part in parts if all(event.total is None for event in part)]
         if missing or not parts:
@@ -61,20 +61,31 @@ def counts_of(files: list[Counters], asked: list[CountedEvent], window: float | 
 
 
 def _plain(name: str) -> str:
-    """Without the core's PMU, and without the `u` that unprivileged perf adds."""
+    """One spelling for an event, without the PMU of a core or of one of several controllers."""
     name = name.partition(" [")[0]
     if core := _CORE_PMU.fullmatch(name):
         name = f"{core[1]}:{core[2]}" if core[2] else core[1]
-    name = re.sub(r":u$|(?<=/)u$", "", name)
-    return _ALIASES.get(name, name)
+    event, colon, modifiers = name.partition(":")
+    return _ALIASES.get(event, event) + colon + modifiers
+
+
+def _rows_of(asked: str, rows: dict[str, list[EventCount]]) -> list[EventCount]:
+    """Unprivileged perf adds the modifier `u`, and a `name=` term renames an event."""
+    renamed = re.search(r"[/,]name='?([^,/']+)", asked)
+    name = _plain(renamed[1] if renamed else asked)
+    return rows.get(name) or rows.get(f"{name}:u") or rows.get(f"{name}u") or []
 
 
 def _implied(names: list[str]) -> list[CountedEvent]:
     """For a tool's counters, which no host file describes."""
     groups: dict[str, list[str]] = defaultdict(list)
+    present = set(names)
     for name in names:
-        cas = _CAS.search(name)
-        groups[(DRAM_READ if cas["read"] else DRAM_WRITE) if cas else name].append(name)
+        if cas := _CAS.search(name):
+            groups[DRAM_READ if cas["read"] else DRAM_WRITE].append(name)
+        else:
+            bare = name.removesuffix(":u")
+            groups[name if bare in present else bare].append(name)
     return [CountedEvent(name=name, perf=perf) for name, perf in groups.items()]
 
 

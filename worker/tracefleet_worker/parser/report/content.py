@@ -100,7 +100,7 @@ def _metrics(verdict: Verdict) -> Iterator[Block]:
 def _limits(verdict: Verdict, evidence: Evidence) -> Iterator[Block]:
     kinds = {channel.kind for _, _, trace in evidence.traces for channel in trace.channels}
     if verdict.warnings:
-        yield Note("Warnings", f"{', '.join(w.code for w in verdict.warnings)}: see above")
+        yield Note("Warnings", "Each warning above says what it limits.")
     if kinds & {CCM, UMC}:
         yield Note(
             "Requests are not transfers",

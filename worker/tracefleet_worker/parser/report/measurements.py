@@ -91,7 +91,7 @@ def _series(channel: ChannelSummary, origin: int) -> Series:
 def counter_table(evidence: Evidence) -> Iterator[Block]:
     if evidence.counts:
         yield Heading("Counters")
-        head = ("Stage", "Event", "Total", "Per second", "Unit", "On the hardware")
+        head = ("Stage", "Event", "Total", "Per second", "Unit", "Time counted")
         rows = list(islice(_counter_rows(evidence), _ROW_LIMIT + 1))
         yield Table(head, rows[:_ROW_LIMIT], numeric=(2, 3, 5))
         if len(rows) > _ROW_LIMIT:

@@ -1,0 +1,26 @@
+import pytest
+
+from tests.parser.runs import Run
+from tracefleet_worker.parser.inspection import inspect
+
+
+@pytest.fixture
+def echo(tmp_path):
+    return Run(tmp_path / "run")
+
+
+@pytest.fixture
+def run(echo):
+    return echo.with_stages()
+
+
+@pytest.fixture(scope="session")
+def inspected(tmp_path_factory):
+    """What `pattern-trace inspect` finds in some text or bytes."""
+    path = tmp_path_factory.mktemp("inspected") / "file"
+
+    def inspect_content(content, decoder=None):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return inspect(path, decoder)
+
+    return inspect_content

@@ -1,0 +1,132 @@
+import shutil
+import subprocess
+
+import pytest
+
+from tracefleet_shared.errors import InputError
+
+RAW = "cpu/event=0x3c,umask=0x0/u"
+TEXT = """
+ Performance counter stats for 'x':
+
+{:>18} msec task-clock                #    0.998 CPUs utilized
+{:>18}      cycles:u                  #    3.1 GHz        ( +-  0.50% )  (49{}50%)
+   <not supported>      branches
+
+       1{}500000000 seconds time elapsed
+"""
+PLAIN = TEXT.format("1,234.50", "1,388,129,248", ".", ".")
+
+
+def totals(found):
+    return {name: event["total"] for name, event in found["events"].items()}
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", "|", ":", "@@", "\\", ", ", "#"])
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize(
+    "prefix",
+    [[], ["  1.000500000"], ["CPU3"], ["1.000500000", "S0-D1", "16"], ["N0", "2"], ["my app-42"]],
+)
+def test_csv_with_any_separator_prefix_and_decimal_mark(inspected, separator, mark, prefix):
+    rows = [
+        [f"89{mark}87", "msec", "task-clock", "89873369", f"100{mark}00", "0", "CPUs utilized"],
+        ["12", "", RAW, f"0{mark}67%", "500", f"25{mark}50", "", ""],
+        ["", "", "", "", f"0{mark}5", "stalled cycles per insn"],
+        ["<not counted>", "", "cycles:u", "0", f"0{mark}00", "", ""],
+    ]
+    found = inspected("".join(separator.join(prefix + row) + "\n" for row in rows))
+    assert totals(found) == {"task-clock": 89.87, RAW: 12, "cycles:u": None}
+    assert found["events"][RAW]["running_percent"] == 25.5
+    assert found["events"]["task-clock"]["unit"] == "msec"
+
+
+@pytest.mark.parametrize(
+    ("clock", "cycles", "mark"),
+    [
+        ("1234.50", "1388129248", "."),
+        ("1,234.50", "1,38,81,29,248", "."),
+        ("1234.50", "13,8812,9248", "."),
+        ("1.234,50", "1.388.129.248", ","),
+        ("1 234,50", "1 388 129 248", ","),
+        ("1\u202f234,50", "1\u202f388\u202f129\u202f248", ","),
+        ("1\u2019234.50", "1'388'129'248", "."),
+    ],
+)
+def test_text_in_any_locale(inspected, clock, cycles, mark):
+    found = inspected(TEXT.format(clock, cycles, mark, mark))
+    assert totals(found) == {"task-clock": 1234.5, "cycles:u": 1388129248, "branches": None}
+    assert found["events"]["cycles:u"]["running_percent"] == 49.5
+    assert found["seconds"] == 1.5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_text_as_people_save_it(inspected, encoding, newline):
+    assert inspected(PLAIN.replace("\n", newline).encode(encoding)) == inspected(PLAIN)
+
+
+def test_programs_output_is_not_counted(inspected):
+    noise = "     8      threads\n100 items\n"
+    assert inspected(noise + PLAIN + noise) == inspected(PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "total", "unit"),
+    [
+        ("   1.234567      task-clock (msec)    #  0.7 CPUs", "task-clock", 1.234567, "msec"),
+        ("   1.234567 task-clock    #  0.7 CPUs utilized", "task-clock", 1.234567, "msec"),
+        ("  1,234,567      task-clock   #  0.7 CPUs utilized", "task-clock", 1234567, "ns"),
+        ("      1,234 cycles     #  1.0 GHz   [83.33%]", "cycles", 1234, ""),
+        ("      12.50 Joules power/energy-pkg/", "power/energy-pkg/", 12.5, "Joules"),
+        ("        123      cycles        system.slice", "cycles", 123, ""),
+        ("         12      cas [uncore_imc_0]", "cas [uncore_imc_0]", 12, ""),
+        ("S0        8      1,234      cycles", "cycles", 1234, ""),
+    ],
+)
+def test_text_rows_of_many_releases(inspected, line, name, total, unit):
+    found = inspected(f" Performance counter stats for 'x':\n{line}\n 1.0 seconds time elapsed\n")
+    assert [(n, e["total"], e["unit"]) for n, e in found["events"].items()] == [(name, total, unit)]
+
+
+@pytest.mark.parametrize(
+    "text", ["7,,cycles,user.slice/a,100,100.00,,\n", "7,,cycles\n", '"7","","cycles","1","100"\n']
+)
+def test_csv_with_a_cgroup_without_times_or_from_a_spreadsheet(inspected, text):
+    assert totals(inspected(text)) == {"cycles": 7}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN[:-40],
+        "1;;cycles;1;100.00;;\n12345;;instr",
+        '{"counter-value" : "1.000000", "event" : "a"}\n{"counter-value" : "2.0',
+    ],
+)
+def test_cut_file_is_not_complete(inspected, text):
+    assert not inspected(text)["complete"]
+
+
+@pytest.mark.parametrize("text", ["", "hello\n", "a,b\n1,2\n", "12 apples\n", "\0\1\2" * 9999])
+def test_other_text_is_refused(inspected, text):
+    with pytest.raises(InputError):
+        inspected(text)
+
+
+@pytest.mark.skipif(not shutil.which("perf"), reason="perf is not installed")
+@pytest.mark.parametrize("layout", [[], ["-x,"], ["-x", " "], ["-j"]])
+@pytest.mark.parametrize("mode", [["-r", "2"], ["-I", "20", "--summary"]])
+def test_what_perf_prints_here(inspected, layout, mode):
+    events = "task-clock,software/config=2,period=1000/,duration_time"
+    argv = ["perf", "stat", *layout, *mode, "-e", events, "sleep", "0.05"]
+    printed = subprocess.run(argv, capture_output=True, check=False)
+    if printed.returncode:
+        pytest.skip(f"perf cannot count here: {printed.stderr[:200]}")
+    found = inspected(printed.stderr)
+    clock, faults, duration = found["events"].values()
+    assert found["complete"]
+    assert clock["total"] > 0
+    assert faults["total"] > 10
+    # Had the summary been added to the intervals, this would be twice as long.
+    assert duration["total"] / 1e9 == pytest.approx(found["seconds"], rel=0.3)

@@ -30,15 +30,17 @@ RECORD = "perf record -q -e page-faults -c 1 -d -k CLOCK_MONOTONIC_RAW --sample-
 CASES = {"plain": "-m 128", "call graphs": "-m 128 -g", "heavy loss": "-m 1"}
 
 
-def record(path: Path, options: str, size: int) -> None:
+def record(path: Path, options: str, size: int, *, starved: bool) -> None:
     argv = [*f"{RECORD} --no-bpf-event {options}".split(), "-o", str(path)]
-    # On one CPU, perf cannot empty a small buffer while the program fills it.
-    cpus = {min(os.sched_getaffinity(0))} if options == "-m 1" else os.sched_getaffinity(0)
     path.unlink()
     with subprocess.Popen([*argv, sys.executable, "-c", FAULTS]) as perf:
-        os.sched_setaffinity(perf.pid, cpus)
         while perf.poll() is None and (not path.exists() or path.stat().st_size < size):
-            time.sleep(0.05)
+            if starved:
+                # While perf is stopped, its buffer overflows.
+                perf.send_signal(signal.SIGSTOP)
+                time.sleep(0.001)
+                perf.send_signal(signal.SIGCONT)
+            time.sleep(0.001 if starved else 0.05)
         perf.send_signal(signal.SIGINT)
 
 
@@ -94,7 +96,7 @@ def main() -> None:
             f"{'pattern-trace':>16}{'perf script':>13}{'ratio':>7}{'peak MB':>9}"
         )
         for case, perf_options in CASES.items():
-            record(trace, perf_options, options.megabytes * 10**6)
+            record(trace, perf_options, options.megabytes * 10**6, starved=case == "heavy loss")
             seal(run)
             print(row(case, run, trace, options.repeats, env), flush=True)
 

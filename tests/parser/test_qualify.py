@@ -99,10 +99,11 @@ def test_unreadable_record_gets_a_verdict(echo, record, said):
     assert said in verdict.reason
 
 
-def test_record_that_is_a_pipe_is_not_opened(echo):
-    (path := echo.sealed() / "run.json").unlink()
+@pytest.mark.parametrize("name", ["run.json", "workload.log", "stages/trace/bus.tfp"])
+def test_pipe_in_a_files_place_is_not_opened(run, name):
+    (path := run.sealed() / name).unlink()
     os.mkfifo(path)
-    assert facts(qualify(echo.path).verdict) == (None, "invalid", "not_run")
+    assert facts(qualify(run.path).verdict)[1:] == ("invalid", "not_run")
 
 
 def places(node):

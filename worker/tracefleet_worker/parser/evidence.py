@@ -1,4 +1,4 @@
-"""Reads a verified run once. Gates, warnings, metrics and reports are pure functions of this."""
+"""Reads a run once. Gates, warnings, metrics and reports are pure functions of this."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,14 +77,18 @@ class Evidence:
         return {stage.name: stage.counts for stage in self.stages if stage.counts}
 
 
-def gather(run: Path, record: RunRecord) -> Evidence:
-    """`run` has been verified, so it holds regular files only."""
+def decode_stages(run: Path, record: RunRecord) -> list[StageData]:
+    """`run` holds regular files only."""
     recorded = {stage.name: stage for stage in record.stages}
     # The plan's names are safe in a path; the record's are not checked.
     stages = [StageData(spec, recorded.get(spec.name)) for spec in record.plan.stages]
     room = SUMMARY_LIMIT
     for stage in stages:
         room = _decode_stage(run, stage, room)
+    return stages
+
+
+def gather(run: Path, record: RunRecord, stages: list[StageData]) -> Evidence:
     evidence = Evidence(record, stages, read_output(run, record.plan))
     if subject := record.plan.analysis.subject:
         try:

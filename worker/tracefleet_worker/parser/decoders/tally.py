@@ -13,6 +13,7 @@ from tracefleet_worker.parser.decoders.decoded import ChannelSummary
 Numbers = NDArray[Any]
 
 _BINS = 128
+_KEPT_BYTES = 16 << 20
 _LATEST = np.iinfo(np.uint64).max
 _STATE = np.dtype(
     [
@@ -33,6 +34,9 @@ class Tally:
         self._channels: list[ChannelSummary] = []
         self._state = np.zeros(0, _STATE)
         self._bins = _Bins()
+        # Once glibc has freed a block this large, it keeps freed memory of smaller sizes. Else
+        # each batch's arrays go back to the kernel, and the next batch faults them in again.
+        np.empty(_KEPT_BYTES, np.uint8)
 
     def open(self, channel: ChannelSummary) -> int:
         """Add a channel; gives its index."""

@@ -171,3 +171,8 @@ def test_runaway_patterns_fail_their_gates(echo, monkeypatch):
     failed = gates(searched(echo, "a" * 100 + "!\n", "(a+)+$"), "fail")
     assert list(failed) == ["workload_validation", "metrics_found"]
     assert all("CPU time" in detail for detail in failed.values())
+
+
+def test_stage_with_an_unread_file_gives_no_sum(run):
+    run.files["stages/trace/socket1.tfp"] = b"damaged"
+    assert not {"umc_bandwidth", "ccm_pmu_trend_deviation"} & set(run.verdict().metrics)

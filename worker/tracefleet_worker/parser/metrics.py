@@ -110,7 +110,8 @@ def _channel_rate(evidence: Evidence, kind: str, *, in_bytes: bool) -> float | N
     for stage in evidence.stages:
         channels = [c for trace in stage.traces.values() for c in trace.channels if c.kind == kind]
         weighed = [(channel.rate, weight(channel)) for channel in channels if weight(channel)]
-        if weighed and all(rate is not None for rate, _ in weighed):
+        # With one of its files unread, a stage's sum would be too low.
+        if weighed and not stage.faults and all(rate is not None for rate, _ in weighed):
             sums.append(sum((rate or 0) * factor for rate, factor in weighed))
     return sum(sums) / len(sums) if sums else None
 

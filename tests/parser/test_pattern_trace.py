@@ -50,11 +50,14 @@ def test_verdict_is_given_when_no_report_can_be_written(run, command):
 
 def test_what_is_no_run_is_bad_usage(run, tmp_path, command):
     run.sealed()
+    with (tmp_path / "huge").open("wb") as sparse:
+        sparse.truncate(1 << 30)
     for args, said in (
         ([tmp_path / "absent"], "no such directory"),
         ([tmp_path], "not a run"),
         ([run.path / "run.json"], "inspect"),
         ([run.path, "--seal", "x"], "64 hexadecimal"),
+        (["inspect", tmp_path / "huge"], "limit of 128 MiB"),
         (["inspect", run.path], "not a regular file"),
         (["inspect", run.path / "run.json"], "not perf.data"),
         (["inspect", run.path / "run.json", "--decoder", "acme"], "no decoder"),

@@ -36,6 +36,7 @@ def test_csv_with_any_separator_prefix_and_decimal_mark(inspected, separator, ma
         ["<not counted>", "", "cycles:u", "0", f"0{mark}00", "", ""],
     ]
     found = inspected("".join(separator.join(prefix + row) + "\n" for row in rows))
+    assert found["complete"]
     assert totals(found) == {"task-clock": 89.87, RAW: 12, "cycles:u": None}
     assert found["events"][RAW]["running_percent"] == 25.5
     assert found["events"]["task-clock"]["unit"] == "msec"
@@ -106,6 +107,28 @@ def test_csv_with_a_cgroup_without_times_or_from_a_spreadsheet(inspected, text):
 )
 def test_cut_file_is_not_complete(inspected, text):
     assert not inspected(text)["complete"]
+
+
+GOOD = "7;;cycles;1;100.00;;\n"
+GOOD_JSON = '{"counter-value" : "7.000000", "event" : "cycles"}'
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (GOOD + "1,234,567;;faults;1;100.00;;\n", 2),
+        ("1.2E+09;;faults;1;100.00;;\n" + GOOD, 1),
+        ("7;;faults;1,000;100.00;;\n" + GOOD, 1),
+        (GOOD + "7;;cycles;1;n/a;;\n", 2),
+        (f'{GOOD_JSON}\n{{"counter-value" : null, "event" : "a"}}\n', 2),
+        (f"{GOOD_JSON}\n[{GOOD_JSON}, {GOOD_JSON}]\n", 2),
+        (PLAIN.replace("1,388,129,248", "1.3e9"), 5),
+    ],
+)
+def test_row_that_cannot_be_read_is_named(inspected, text, line):
+    found = inspected(text)
+    assert not found["complete"]
+    assert found["problem"].startswith(f"line {line} ")
 
 
 @pytest.mark.parametrize("text", ["", "hello\n", "a,b\n1,2\n", "12 apples\n", "\0\1\2" * 9999])

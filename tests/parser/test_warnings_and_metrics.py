@@ -82,6 +82,23 @@ def test_ipc_under_each_of_perfs_names(run, rows, events):
     assert metrics(counting(run, text, events))["ipc"] == 0.5
 
 
+@pytest.mark.parametrize(
+    ("scope", "shares", "cycles", "multiplexed"),
+    [
+        ("process", (75, 25), 350, None),
+        ("process", (30, 10), 350, 40),
+        ("process", (100, 100), 600, None),
+        ("system", (50, 50), 600, 50),
+    ],
+)
+def test_hybrid_cores_do_not_count_one_time_twice(run, scope, shares, cycles, multiplexed):
+    run.plan["stages"][0]["scope"] = run.plan["stages"][2]["scope"] = scope
+    text = "400;;cpu_core/cycles/u;1;{}.00;;\n200;;cpu_atom/cycles/u;1;{}.00;;\n".format(*shares)
+    verdict = counting(run, text)
+    assert metrics(verdict)["cycles_rate"] == cycles
+    assert warnings(verdict).get("counters_multiplexed") == multiplexed
+
+
 @pytest.mark.parametrize("asked", [True, False])
 def test_counts_that_perf_scaled_are_not_scaled_again(run, asked):
     names = {f"dram_{way}": f"uncore_imc/cas_count_{way}/" for way in ("read", "write")}

@@ -14,6 +14,7 @@ _BYTES = {"B": 1, "Bytes": 1, "bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB":
 _BYTES |= {"KB": 10**3, "MB": 10**6, "GB": 10**9}
 _SECONDS = {"msec": 1e-3, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _CACHE_LINE = 64.0
+_ROUNDING = 0.5
 # Memory controllers' own events, each count of which moves one cache line.
 _CAS = re.compile(
     r"(?:cas_count|cas_cmd)(?:_sch\d)?[._](?:(?P<read>read|rd)|write|wr)(?:\.\d+)?(?![\w.])", re.I
@@ -40,12 +41,17 @@ class Counts:
     gaps: dict[str, str] = field(default_factory=dict)
 
 
-def counts_of(files: list[Counters], asked: list[CountedEvent], window: float | None) -> Counts:
+def counts_of(
+    files: list[Counters], asked: list[CountedEvent], window: float | None, *, per_process: bool
+) -> Counts:
     """The files' own time base comes before the stage's `window`, which includes start-up."""
     rows: dict[str, list[EventCount]] = defaultdict(list)
     for file in files:
+        by_core: dict[str, list[EventCount]] = defaultdict(list)
         for name, event in file.events.items():
-            rows[_plain(name)].append(event)
+            (by_core if per_process and _CORE_PMU.match(name) else rows)[_plain(name)].append(event)
+        for name, events in by_core.items():
+            rows[name] += _across_cores(events)
     rows.pop("duration_time", None)
     counts = Counts(max((file.seconds or 0 for file in files), default=0) or window)
     for wanted in asked or _implied(list(rows)):
@@ -58,6 +64,20 @@ def counts_of(files: list[Counters], asked: list[CountedEvent], window: float | 
             counted = [event for part in parts for event in part if event.total is not None]
             counts.events[wanted.name] = _added(counted, wanted)
     return counts
+
+
+def _across_cores(events: list[EventCount]) -> list[EventCount]:
+    """On a hybrid CPU, perf scales each kind of core's count up to the process's whole time.
+
+    Their sum would count that time twice, so each is weighted by its share.
+    """
+    counted = [event for event in events if event.total is not None]
+    share = sum(event.running_percent for event in counted)
+    if len(counted) < 2 or not 0 < share <= 100 + _ROUNDING:
+        return events
+    total = sum((event.total or 0) * event.running_percent for event in counted) / share
+    running = 100 if share >= 100 - _ROUNDING else share
+    return [EventCount(total, unit=counted[0].unit, running_percent=running)]
 
 
 def _plain(name: str) -> str:

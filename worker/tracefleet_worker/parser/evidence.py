@@ -121,7 +121,7 @@ def _decode_stage(run: Path, stage: StageData, room: int) -> int:
             stage.faults.append(f"{name}: the run has over {SUMMARY_LIMIT:,} channels and events")
             break
         match decoded:
-            case Trace(damage=str(fault)) | Counters(cut=str(fault)):
+            case Trace(damage=str(fault)) | Counters(problem=str(fault)):
                 stage.faults.append(f"{name}: {fault}")
             case Trace():
                 stage.traces[name] = decoded
@@ -130,7 +130,8 @@ def _decode_stage(run: Path, stage: StageData, room: int) -> int:
     if counters:
         start, end = stage.window or (0, 0)
         window = (end - start) / 1e9 if end > start else None
-        stage.counts = counts_of(counters, stage.record.events, window)
+        per_process = stage.spec.scope == "process"
+        stage.counts = counts_of(counters, stage.record.events, window, per_process=per_process)
     return room
 
 

@@ -84,8 +84,8 @@ def _of_channel(channel: ChannelSummary) -> Description:
 def _of_counters(counters: Counters) -> Description:
     return {
         "format": counters.format,
-        "complete": not counters.cut,
-        "problem": counters.cut,
+        "complete": not counters.problem,
+        "problem": counters.problem,
         "seconds": counters.seconds,
         "blocks": counters.blocks,
         "events": {name: asdict(event) for name, event in counters.events.items()},

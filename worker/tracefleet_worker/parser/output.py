@@ -17,6 +17,7 @@ from tracefleet_worker.parser.decoders.lines import read_lines
 from tracefleet_worker.parser.decoders.stream import StreamRun, decode_lines
 from tracefleet_worker.parser.files import is_regular
 
+LOG_LIMIT = 1 << 30
 MEDIAN_LIMIT = 1_000_000
 
 _LOGS = {"workload": WORKLOAD_LOG, "load": LOAD_LOG}
@@ -71,7 +72,7 @@ def read_output(run: Path, plan: Plan) -> Output:
 
 
 def _lines(log: Path) -> Iterator[str]:
-    return read_lines(log, encoding="utf-8")
+    return read_lines(log, encoding="utf-8", limit=LOG_LIMIT)
 
 
 def _matches(pattern: str, log: Path) -> Iterator[re.Match[str]]:

@@ -98,4 +98,5 @@ class Counters:
     seconds: float | None = None
     # How many times the counting was started.
     blocks: int = 1
-    cut: str | None = None
+    # Why the totals may be short: the file is cut, or a row cannot be read.
+    problem: str | None = None

@@ -55,9 +55,6 @@ class _Reader:
         self._samples = Samples(header, self._trace)
         self._counts = np.zeros(TYPE_LIMIT, np.int64)
         self._lost_records = self._lost_samples = 0
-        self._outer = RecordStream(header.order, self._take_outer)
-        # Compressed records are pieces of one zstd stream, and records straddle the pieces.
-        self._inner = RecordStream(header.order, self._take)
         self._zstd = zstandard.ZstdDecompressor(max_window_size=_WINDOW_LIMIT).decompressobj(
             read_across_frames=True
         )
@@ -82,18 +79,21 @@ class _Reader:
         return trace
 
     def _read_data(self, file: BinaryIO) -> None:
+        # Compressed records are pieces of one zstd stream, and records straddle the pieces.
+        inner = RecordStream(self._header.order, self._take)
+        outer = RecordStream(self._header.order, lambda batch: self._take_outer(batch, inner))
         file.seek(self._header.data_start)
         left = 1 << 64 if self._header.data_size is None else self._header.data_size
         while piece := file.read(min(BATCH_BYTES, left)):
             left -= len(piece)
-            self._outer.feed(piece)
-        whole = [self._outer.finish(), self._inner.finish()]
+            outer.feed(piece)
+        whole = [outer.finish(), inner.finish()]
         if not all(whole):
             self._trace.cut = self._trace.cut or "it is cut short in the middle of a record"
         elif not self._header.events:
             self._trace.cut = self._trace.cut or "it is cut short before any event is declared"
 
-    def _take_outer(self, batch: Batch) -> None:
+    def _take_outer(self, batch: Batch, inner: RecordStream) -> None:
         kinds = self._take(batch)
         for index in np.flatnonzero((kinds == COMPRESSED) | (kinds == COMPRESSED2)).tolist():
             data = batch.body(int(batch.offsets[index]))
@@ -102,9 +102,9 @@ class _Reader:
                 if size > len(data) - 8:
                     raise DamagedError("a compressed record is shorter than it says")
                 data = data[8 : 8 + size]
-            self._expand(data)
+            self._expand(data, inner)
 
-    def _expand(self, data: bytes) -> None:
+    def _expand(self, data: bytes, inner: RecordStream) -> None:
         self._allowance += EXPANSION_LIMIT * len(data)
         for start in range(0, len(data), _SLICE):
             plain = self._zstd.decompress(data[start : start + _SLICE])
@@ -112,7 +112,7 @@ class _Reader:
             if self._allowance < 0:
                 raise DamagedError(f"it expands to more than {EXPANSION_LIMIT:,} times its size")
             for at in range(0, len(plain), BATCH_BYTES):
-                self._inner.feed(plain[at : at + BATCH_BYTES])
+                inner.feed(plain[at : at + BATCH_BYTES])
 
     def _take(self, batch: Batch) -> Numbers:
         """Count a batch in; gives its records' types."""

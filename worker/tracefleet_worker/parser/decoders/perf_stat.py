@@ -1,6 +1,7 @@
 """Reads what `perf stat` prints. The program's own output may be mixed in, and is passed over."""
 
 import re
+from collections import deque
 from pathlib import Path
 
 from tracefleet_shared.stored import DamagedError
@@ -19,13 +20,15 @@ EVENT_LIMIT = 10_000
 _LONGEST_ROW = 4096
 _BLOCK = "Performance counter stats for"
 _ELAPSED = re.compile(r"(\d{1,9})[.,\u066b](\d{1,12})(?: \+- \S+)? +seconds time elapsed")
+# The rows of --table also start with a number.
+_TEXT_COUNT = re.compile(r"<not |\d\S* +[^\s(#%]")
 _CLOCK = re.compile(r"(?:task|cpu)-clock(?::\w+)?")
 
 
 def decode(path: Path) -> Counters:
     reader = _Reader()
-    for line in read_lines(path):
-        reader.take(line)
+    for number, line in enumerate(read_lines(path), 1):
+        reader.take(number, line.replace("\xa0", " "))
     return reader.finish()
 
 
@@ -39,13 +42,17 @@ class _Reader:
         # Of the interval run being read: its latest time, and its events.
         self._time = 0.0
         self._timed: set[str] = set()
+        # Lines that came before the layout was known, and may turn out to be damaged rows.
+        self._doubtful: deque[tuple[int, str]] = deque(maxlen=100)
 
-    def take(self, raw: str) -> None:
+    def take(self, number: int, raw: str) -> None:
         line = raw.lstrip().rstrip("\n")
         if line.startswith("# started on"):
             self._end_intervals()
-        elif not line or line.startswith("#") or len(line) > _LONGEST_ROW:
+        elif not line or line.startswith("#"):
             return
+        elif len(line) > _LONGEST_ROW:
+            self._pass_over(number, line)
         elif _BLOCK in line:
             self._start_block()
         elif elapsed := _ELAPSED.match(line):
@@ -53,7 +60,7 @@ class _Reader:
             self._seconds += 0 if self._timed else float(f"{elapsed[1]}.{elapsed[2]}")
             self._end_intervals()
         else:
-            self._take_row(line, ended=raw.endswith("\n"))
+            self._take_row(number, line, ended=raw.endswith("\n"))
 
     def _start_block(self) -> None:
         if not self._had_block and not self._timed:
@@ -67,18 +74,32 @@ class _Reader:
         self._seconds += self._time
         self._time, self._timed = 0.0, set()
 
-    def _take_row(self, line: str, *, ended: bool) -> None:
+    def _take_row(self, number: int, line: str, *, ended: bool) -> None:
         row, whole = self._parse(line)
         if not ended and not whole and self._layout != "text" and line[0] in '0123456789{<"CSN':
-            self._counters.cut = "it is cut short in the middle of a row"
-        elif row and row.time is not None:
+            self._counters.problem = "it is cut short in the middle of a row"
+        elif not row:
+            self._pass_over(number, line)
+        elif row.time is not None:
             if row.time < self._time:
                 self._end_intervals()
             self._time = row.time
             self._timed.add(row.event)
             self._count(row)
-        elif row and row.event not in self._timed:  # Else it is --summary, repeating the intervals.
+        elif row.event not in self._timed:  # Else it is --summary, repeating the intervals.
             self._count(row)
+
+    def _pass_over(self, number: int, line: str) -> None:
+        """Other text is no fault, but a row that is left out would make a total wrong."""
+        if '"counter-value"' in line or (self._in_block and _TEXT_COUNT.match(line)):
+            is_row = True
+        elif self._layout is None:
+            self._doubtful.append((number, line[:_LONGEST_ROW]))
+            return
+        else:
+            is_row = self._layout == "csv" and self._csv.resembles(line, self._counters.events)
+        if is_row and not self._counters.problem:
+            self._counters.problem = f"line {number} is not a row as perf writes it: {line[:120]}"
 
     def _parse(self, line: str) -> tuple[Row | None, bool]:
         """The line's row, and whether it has all the fields that a row ends with."""
@@ -116,10 +137,13 @@ class _Reader:
 
     def finish(self) -> Counters:
         counters = self._counters
+        if self._layout == "csv":
+            for doubtful in self._doubtful:
+                self._pass_over(*doubtful)
         if not counters.events:
-            raise DamagedError("it holds no counter rows of perf stat")
+            raise DamagedError(counters.problem or "it holds no counter rows of perf stat")
         if self._in_block and not self._timed:
-            counters.cut = "it is cut short before the elapsed time that ends a block"
+            counters.problem = "it is cut short before the elapsed time that ends a block"
         self._end_intervals()
         for event in counters.events.values():
             if isinstance(event.total, float):

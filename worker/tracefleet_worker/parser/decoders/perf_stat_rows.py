@@ -1,6 +1,8 @@
 """One line of `perf stat`, in each of its three layouts and in any locale."""
 
 import re
+from collections.abc import Container
+from itertools import pairwise
 from typing import NamedTuple
 
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
@@ -21,10 +23,13 @@ _MARKS = ".,'\u2019\u066b\u066c\xa0\u2009\u202f\ufffd"
 _GROUP = r"S\d{1,5}(?:-[A-Z]{1,3}\d{1,5}){0,4}|N\d{1,5}"
 _ONE = r"CPU\d{1,5}|.{1,32}?-\d{1,9}"
 _DECIMAL = r"\d{1,30}(?:[.,\u066b]\d{1,20})?"
+_EXPONENT = r"(?:[eE][+-]?\d{1,2})?"
 _UNITS = {"msec", "ns", "us", "ms", "Joules", "MiB", "MB", "Bytes", "bytes", "C", "mWatts"}
 
 _NUMBER_PARTS = re.compile(r"\d+")
-_JSON_FIELD = re.compile(rf'"([\w-]{{1,40}})" *: *(?:"([^"]*)"|({_DECIMAL}))')
+_JSON_FIELD = re.compile(rf'"([\w-]{{1,40}})" *: *(?:"([^"]*)"|({_DECIMAL}{_EXPONENT}))')
+_JSON_NUMBER = re.compile(_DECIMAL + _EXPONENT)
+_JSON_VALUE = re.compile(f"{_GAP}|{_DECIMAL}{_EXPONENT}")
 _TEXT_ROW = re.compile(
     rf"(?:(?P<time>\d{{1,9}}\.\d{{9}})\s+)?(?:(?:(?:{_GROUP})(?:\s+\d{{1,5}}(?=\s))?|{_ONE})\s+)??"
     rf"(?P<value>{_GAP}|\d{{1,30}}(?:[{_MARKS}]{{1,3}}\d{{1,9}}| \d{{3}}(?!\d)){{0,12}})"
@@ -34,11 +39,15 @@ _RUNNING = re.compile(rf"[(\[](?:scaled from)? *({_DECIMAL})%[)\]]")
 _TEXT_END = re.compile(r"\s(?:#|\( *\+-|[(\[] *\d|\(scaled)")
 # What stands between the running time and the running percentage.
 _SEPARATOR = re.compile(r"(?<=\d)(?=(\D{1,8})\d{1,3}(?:[.,\u066b]\d\d?)?(?:\1|$))")
+_PERCENT = re.compile(r"\d{1,3}[.,]\d\d|100")
 _SEPARATOR_LIMIT = 64
 
 
 def _decimal(text: str) -> float:
-    whole, *fraction = _NUMBER_PARTS.findall(text)
+    digits, _, exponent = text.lower().partition("e")
+    whole, *fraction = _NUMBER_PARTS.findall(digits)
+    if exponent:
+        return float(f"{whole}.{''.join(fraction)}e{exponent}")
     return float(f"{whole}.{fraction[0]}") if fraction and int(fraction[0]) else int(whole)
 
 
@@ -56,10 +65,10 @@ def json_row(line: str) -> Row | None:
     """Not by a JSON parser: in a decimal-comma locale, and in some releases, it is not JSON."""
     fields = {key: text or number for key, text, number in _JSON_FIELD.findall(line)}
     value, event = fields.get("counter-value", ""), fields.get("event")
-    if not event or not re.fullmatch(f"{_GAP}|{_DECIMAL}", value):
+    if not event or not _JSON_VALUE.fullmatch(value) or line.count('"counter-value"') > 1:
         return None
     running, time = (
-        _decimal(text) if re.fullmatch(_DECIMAL, text) else None
+        _decimal(text) if _JSON_NUMBER.fullmatch(text) else None
         for text in (fields.get("pcnt-running", ""), fields.get("interval", ""))
     )
     count = value if value.startswith("<") else _decimal(value)
@@ -81,7 +90,11 @@ def text_row(line: str, *, expected: bool) -> Row | None:
     if after and after[0].startswith("["):
         name += f" {after.pop(0)}"
     aligned = not after and (unit in _UNITS or len(match["gap"]) > 4)
-    if len(after) > 1 or not name[0].isalpha() or not (expected or match["time"] or aligned):
+    if (
+        len(after) > 1
+        or not re.match(r"\d*[^\W\d]", name)
+        or not (expected or match["time"] or aligned)
+    ):
         return None
     running = _RUNNING.search(rest)
     time = float(match["time"]) if match["time"] else None
@@ -96,15 +109,22 @@ class CsvRows:
         self._separator: str | None = None
 
     def row(self, line: str) -> Row | None:
-        line = line.replace('"', "")
+        line = line.replace('"', "").lstrip()
         candidates = [self._separator] if self._separator else [*_SEPARATOR.findall(line), ",", ";"]
         for separator in dict.fromkeys(candidates):
             if separator not in self._patterns and len(self._patterns) < _SEPARATOR_LIMIT:
                 self._patterns[separator] = _csv_pattern(separator)
             if separator in self._patterns and (match := self._patterns[separator].match(line)):
                 self._separator = separator
-                return _csv_row(match, separator)
+                row = _csv_row(match, separator)
+                return None if row.event in _UNITS else row
         return None
+
+    def resembles(self, line: str, events: Container[str]) -> bool:
+        """Whether a line that is no row has a row's event, or its running time and percentage."""
+        fields = line.replace('"', "").split(self._separator)
+        timed = any(a and _PERCENT.fullmatch(b) for a, b in pairwise(fields[3:]))
+        return len(fields) > 4 and (timed or any(field.strip() in events for field in fields))
 
 
 def _csv_pattern(separator: str) -> re.Pattern[str]:

@@ -13,7 +13,7 @@ from tracefleet_worker.parser.decoders.decoded import ChannelSummary
 Numbers = NDArray[Any]
 
 _BINS = 128
-_KEPT_BYTES = 16 << 20
+_KEPT_BYTES = 8 << 20
 _LATEST = np.iinfo(np.uint64).max
 _STATE = np.dtype(
     [

@@ -15,6 +15,20 @@ from tracefleet_shared.text import printable
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+redis_option = click.option(
+    "--redis-url",
+    "--redis",
+    "redis_url",
+    metavar="URL",
+    help="The lab's Redis (TRACEFLEET_REDIS_URL).",
+)
+store_option = click.option(
+    "--store-url",
+    "--store",
+    "store_url",
+    metavar="URL",
+    help="The lab's store (TRACEFLEET_STORE_URL).",
+)
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Set a parameter."
 )

@@ -6,10 +6,11 @@ The archive holds no time, owner or outer name, so the same content has the same
 import hashlib
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tracefleet_shared.chunks import CHUNK, TAR_END, tar_member
+from tracefleet_shared.errors import InputError
 
 _ROOT = "input"
 SIZE_LIMIT = 8 << 30
@@ -26,6 +27,18 @@ def measure(path: Path) -> tuple[str, int]:
     except OSError as error:
         raise ValueError(f"{error.filename or path}: {error.strerror}") from error
     return f"sha256:{digest.hexdigest()}", size
+
+
+def checked(chunks: Iterable[bytes], digest: str, size: int) -> Iterator[bytes]:
+    """Pass an archive on, and fail before its end if it is not the one that a plan names."""
+    found = hashlib.sha256()
+    for chunk in chunks:
+        found.update(chunk)
+        if (size := size - len(chunk)) < 0:
+            break
+        yield chunk
+    if size or f"sha256:{found.hexdigest()}" != digest:
+        raise InputError("its content is not what the plan names; did it change just now?")
 
 
 def archive(path: Path) -> Iterator[bytes]:

@@ -67,7 +67,7 @@ class Planner:
     def plan(self, accepted: Values) -> Plan:
         """The plan for values that `params.accept` has passed; defaults supply the rest."""
         template = self._template
-        values = self._complete(accepted)
+        values = self.complete(accepted)
         files = [
             known[str(values[name])] for name, known in template.file_values.items() if values[name]
         ]
@@ -85,7 +85,7 @@ class Planner:
             self._checked = True
         return plan
 
-    def _complete(self, accepted: Values) -> dict[str, Scalar]:
+    def complete(self, accepted: Values) -> dict[str, Scalar]:
         values = {}
         for name, default in self._defaults.items():
             if (value := accepted.get(name, default)) is None:

@@ -44,7 +44,8 @@ class Run:
     resources: ExitStack = field(default_factory=ExitStack)
     # What keeps the host from being as it was found.
     unrestored: list[str] = field(default_factory=list)
-    seal: str | None = None
+    # The digest of SHA256SUMS, once there is one.
+    seal: str = ""
 
     @property
     def plan(self) -> Plan:

@@ -1,6 +1,5 @@
 """Fills the work folder: the job's inputs, then its prepare steps."""
 
-import hashlib
 import os
 import tarfile
 from pathlib import Path
@@ -51,16 +50,10 @@ def _lay_out(run: Run, file: Input) -> None:
 
 
 def _fetch(run: Run, file: Input, archive: Path) -> None:
-    digest = hashlib.sha256()
     with archive.open("wb") as copy:
-        for chunk in run.order.fetch(file):
-            digest.update(chunk)
+        for chunk in inputs.checked(run.order.fetch(file), file.digest, file.size):
             copy.write(chunk)
             run.host.loop.check()
-            if copy.tell() > file.size:
-                break
-    if f"sha256:{digest.hexdigest()}" != file.digest:
-        raise ValueError("its content is not what the plan names")
 
 
 def _hand_over(run: Run) -> None:

@@ -1,0 +1,124 @@
+"""`tracefleet demo` and `tracefleet local`."""
+
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tracefleet_shared import console
+
+if TYPE_CHECKING:
+    from tracefleet.local import Running
+
+_DEMO_SECONDS = 300
+
+
+def _remark_on_queue(running: "Running") -> None:
+    if running.in_memory:
+        console.note(
+            "Neither redis-server nor valkey-server is on PATH: the queue is in memory only."
+        )
+
+
+def _unwind_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+
+@click.command()
+@console.json_option
+def demo(as_json: bool) -> int:
+    """Start a lab on this machine, run a small STREAM batch, and stop."""
+    import tempfile
+
+    from tracefleet import local
+    from tracefleet_shared.settings import local_home
+
+    _unwind_on_signals()
+    home = local_home()
+    home.mkdir(parents=True, exist_ok=True)
+    console.note("Starting a lab on this machine: two hosts, a parser and a controller.")
+    with (
+        tempfile.TemporaryDirectory(prefix="demo-", dir=home) as folder,
+        local.attached(local.Recipe(folder=Path(folder), store=home / "store")) as (running, _),
+    ):
+        from tracefleet.cli.following import follow
+        from tracefleet.lab import Lab
+
+        _remark_on_queue(running)
+        with Lab(running.redis_url, running.store_url) as lab:
+            made = lab.submit(Path(local.__file__).with_name("demo.toml"))
+            console.note(f"Running {made.jobs} STREAM jobs as the batch {made.batch}.")
+            status = follow(lab, made.batch, _DEMO_SECONDS, as_json)
+    tell = console.note if as_json else console.say
+    tell(
+        f"\nThe evidence is in {home / 'store'}: bundles/{made.batch}/ and verdicts/{made.batch}/."
+    )
+    tell(
+        "Next: `tracefleet compare demo --by kernel`, or `tracefleet local up` for a lab that stays."
+    )
+    return status
+
+
+@click.group(name="local")
+def local_lab() -> None:
+    """Keep a lab running on this machine."""
+
+
+@local_lab.command()
+@click.option("--hosts", type=click.IntRange(1, 64), default=2, show_default=True)
+@click.option("--listen", metavar="HOST:PORT", help="The dashboard's address.")
+@click.option("--detach", "-d", is_flag=True, help="Leave it running; `local down` stops it.")
+@console.json_option
+def up(hosts: int, listen: str | None, detach: bool, as_json: bool) -> None:
+    """Start hosts, a parser and a controller, which your other commands find with no settings."""
+    from tracefleet import local
+    from tracefleet_shared.settings import local_home, local_settings_path
+
+    recipe = local.Recipe(
+        folder=local_settings_path().parent,
+        store=local_home() / "store",
+        hosts=hosts,
+        listen=listen,
+        announce=True,
+    )
+    if detach:
+        _describe(local.detached(recipe), recipe.folder, "`tracefleet local down`", as_json)
+        return
+    _unwind_on_signals()
+    with suppress(KeyboardInterrupt), local.attached(recipe) as (running, supervisor):
+        _describe(running, recipe.folder, "Ctrl-C", as_json)
+        supervisor.wait()
+
+
+def _describe(running: "Running", folder: Path, stopper: str, as_json: bool) -> None:
+    from tracefleet_shared.settings import Settings, without_password
+
+    _remark_on_queue(running)
+    if Settings.find().redis_url != running.redis_url:
+        console.note(
+            "warning: your settings name another lab, which your commands will go on using"
+        )
+    redis = without_password(running.redis_url)
+    if as_json:
+        console.say_json(running.model_dump() | {"redis_url": redis, "logs": str(folder)})
+    else:
+        console.say(f"The local lab is ready; {stopper} stops it.")
+        console.say(f"Dashboard: {running.dashboard}\nRedis:     {redis}")
+        console.say(f"Store:     {running.store_url}\nLogs:      {folder}")
+
+
+@local_lab.command()
+def down() -> None:
+    """Stop the local lab. Its store stays."""
+    from tracefleet import local
+    from tracefleet_shared.settings import local_settings_path
+
+    stopped = local.stop(local_settings_path().parent)
+    local_settings_path().unlink(missing_ok=True)
+    console.note("The local lab has stopped." if stopped else "No local lab was running.")
+
+
+COMMANDS = [demo, local_lab]

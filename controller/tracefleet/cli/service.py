@@ -1,0 +1,66 @@
+"""`tracefleet controller` and `tracefleet doctor`."""
+
+from dataclasses import asdict
+
+import click
+
+from tracefleet.cli.options import Duration
+from tracefleet_shared import console
+from tracefleet_shared.errors import UnreachableError
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "unreachable": "red"}
+
+
+@click.command()
+@click.option(
+    "--listen",
+    is_flag=False,
+    flag_value="127.0.0.1:8787",
+    metavar="[HOST:PORT]",
+    help="Serve the dashboard and /metrics; on 127.0.0.1:8787 unless told. It has no login.",
+)
+@click.option(
+    "--keep", type=Duration(), default="7d", help="How long finished batches stay in Redis."
+)
+@click.option("--create-bucket", is_flag=True, help="Make the store's bucket if it is missing.")
+@console.redis_option
+@console.store_option
+def controller(
+    listen: str | None,
+    keep: float,
+    create_bucket: bool,
+    redis_url: str | None,
+    store_url: str | None,
+) -> None:
+    """Run the reconciler, and the dashboard when asked for."""
+    from tracefleet.controller import run_controller
+    from tracefleet_shared.settings import Settings
+
+    run_controller(
+        Settings.find(redis_url=redis_url, store_url=store_url), listen, keep, create_bucket
+    )
+
+
+@click.command()
+@console.json_option
+@console.redis_option
+@console.store_option
+def doctor(as_json: bool, redis_url: str | None, store_url: str | None) -> int:
+    """Check that Redis, the store and the hosts are fit to be trusted."""
+    from tracefleet.cli.table import print_table
+    from tracefleet.doctor import examine
+    from tracefleet.links import Links
+    from tracefleet_shared.settings import Settings
+
+    checks = examine(Links(Settings.find(redis_url=redis_url, store_url=store_url)))
+    if as_json:
+        console.say_json([asdict(check) for check in checks])
+    else:
+        rows = ((check.name, check.status, check.detail) for check in checks)
+        print_table(("check", "status", "detail"), rows, colours=_COLOURS)
+    if unreachable := [check.detail for check in checks if check.status == "unreachable"]:
+        raise UnreachableError("\n".join(unreachable))
+    return 1 if any(check.status == "fail" for check in checks) else 0
+
+
+COMMANDS = [controller, doctor]

@@ -1,0 +1,118 @@
+"""The controller: it mends what faults left undone. Work goes on without it, and two may run."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tracefleet.links import Links
+from tracefleet.settling import settle_step
+from tracefleet_shared import logs
+from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.messages import PARSER_QUEUE
+from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
+from tracefleet_shared.queue.rows import HostRow
+
+PERIOD = 0.5
+# A pass that took this much longer than usual means that Redis, or this process, stood still.
+_STALL_SECONDS = 1.0
+
+
+class Contact:
+    """For how long Redis has been in reach without a break. Before that, silence proves nothing."""
+
+    def __init__(self) -> None:
+        self._server: str | None = None
+        self._since = self._last = 0.0
+
+    def lost(self) -> None:
+        self._server = None
+
+    def confirm(self, server: str, now: float) -> float:
+        if server != self._server or now - self._last > PERIOD + _STALL_SECONDS:
+            self._since = now
+        self._server, self._last = server, now
+        return now - self._since
+
+
+class Reconciler:
+    def __init__(self, links: Links, keep: float) -> None:
+        self._links, self._keep = links, keep
+        self._contact = Contact()
+        self._woken: dict[str, float] = {}
+        self.failovers = 0
+
+    def run(self, stop: threading.Event) -> None:
+        # A thread each, since a slow store must not hold up a failover.
+        settling = threading.Thread(
+            target=_repeat, args=(self.settle, "recording", stop), daemon=True
+        )
+        settling.start()
+        _repeat(self.watch, "reconciling", stop)
+
+    def watch(self) -> bool:
+        try:
+            ledger = self._links.ledger
+            hosts = ledger.hosts()
+            in_contact = self._contact.confirm(ledger.connection.server_id(), time.monotonic())
+            for host in hosts:
+                if not host.alive and in_contact * 1000 > host.ttl:
+                    self._fail_over(host)
+            self._wake([host for host in hosts if host.state == "idle"])
+            self._resend_parses()
+        except UnreachableError:
+            self._contact.lost()
+            raise
+        return False
+
+    def _fail_over(self, host: HostRow) -> None:
+        if run := self._links.ledger.fail_over(host.name):
+            self.failovers += 1
+            logs.warning("failed over", host=host.name, run=run)
+
+    def _wake(self, idle: list[HostRow]) -> None:
+        ledger, now, woken = self._links.ledger, time.monotonic(), []
+        if not idle:
+            return
+        for lane in (lane for batch in ledger.open_batches() for lane in ledger.lanes(batch)):
+            with suppress(InputError):
+                manifest = ledger.manifest(lane.batch)
+                woken += [h.name for h in idle if policy.suits(lane, manifest, h.name, h.advert)]
+        # A host between two jobs looks idle too, and needs no message for each pass.
+        due = {name for name in woken if now - self._woken.get(name, 0) > 2 * PERIOD}
+        self._woken |= dict.fromkeys(due, now)
+        self._links.messages.wake(sorted(due))
+
+    def _resend_parses(self) -> None:
+        # While messages wait, the pool is behind rather than uninformed.
+        if not self._links.messages.waiting([PARSER_QUEUE])[0]:
+            for job in self._links.ledger.overdue_parses(HOLD_SECONDS / 3):
+                self._links.messages.parse(job)
+
+    def settle(self) -> bool:
+        ledger, more = self._links.ledger, False
+        batches = ledger.open_batches()
+        # Deadlines first: they need no store.
+        for batch in batches:
+            more |= ledger.sweep(batch)
+        for batch in batches:
+            with suppress(InputError):
+                more |= settle_step(self._links, batch)
+        for batch in ledger.expire(self._keep):
+            logs.info("expired from Redis", batch=batch)
+        return more
+
+
+def _repeat(step: Callable[[], bool], activity: str, stop: threading.Event) -> None:
+    outage = logs.Outage(activity)
+    while not stop.is_set():
+        more = False
+        try:
+            more = step()
+            outage.over()
+        except Exception as error:
+            if not isinstance(error, TracefleetError) and not outage.cause:
+                logs.exception(f"{activity} failed")
+            outage.failed(error)
+        stop.wait(0 if more else PERIOD)

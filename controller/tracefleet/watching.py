@@ -1,0 +1,140 @@
+"""Reads a batch's or a job's status and log from the ledger, or from the store once it expired."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from tracefleet import progress
+from tracefleet.links import Links
+from tracefleet.progress import BatchStatus, JobStatus, View
+from tracefleet.records import read_records
+from tracefleet.settling import settle_step
+from tracefleet_shared import ids
+from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.queue import signals
+from tracefleet_shared.queue.rows import FINAL_STATES
+from tracefleet_shared.store import batches, layout
+
+# A restart of Redis does not end a wait.
+_OUTAGE_SECONDS = 5.0
+_REPORT_SECONDS = 0.25
+
+
+def view(links: Links, *also: str) -> View:
+    ledger = links.ledger
+    rows = ledger.batches([*dict.fromkeys([*ledger.open_batches(), *also])])
+    manifests = {}
+    for row in rows:
+        with suppress(InputError):
+            manifests[row.batch] = ledger.manifest(row.batch)
+    return View(ledger.hosts(), rows, manifests, len(ledger.parsers()))
+
+
+def overview(links: Links, finished: int) -> list[BatchStatus]:
+    """Every open batch, and the latest finished ones."""
+    seen = view(links, *links.ledger.closed_batches(finished))
+    rows = sorted((r for r in seen.batches if r.batch in seen.manifests), key=lambda r: -r.opened)
+    return [
+        progress.status_of(r, links.ledger.lanes(r.batch) if r.queued else [], seen) for r in rows
+    ]
+
+
+def status(links: Links, batch: str, number: int | None = None) -> BatchStatus:
+    seen = view(links, batch)
+    if row := next((row for row in seen.batches if row.batch == batch), None):
+        links.ledger.manifest(batch)
+        found = progress.status_of(row, links.ledger.lanes(batch), seen)
+    else:
+        found = _stored_status(links, batch)
+    return found if number is None else replace(found, job=_job_status(links, batch, number, seen))
+
+
+def _stored_status(links: Links, batch: str) -> BatchStatus:
+    manifest, records = batches.read_manifest(links.store, batch), read_records(links.store, batch)
+    jobs = len(batches.read_jobs(links.store, batch))
+    counts = Counter[str](record.state for record in records.values())
+    lost = jobs - len(records)
+    return BatchStatus(
+        batch=batch,
+        name=manifest.name,
+        operator=manifest.operator,
+        jobs=jobs,
+        counts={state: counts[state] for state in FINAL_STATES} | ({"lost": lost} if lost else {}),
+        good=sum(record.good for record in records.values()),
+        finished=not lost,
+        waiting=[f"Redis does not know this batch; `tracefleet retry {batch}` queues the rest"]
+        * bool(lost),
+    )
+
+
+def _record(links: Links, job: str) -> Verdict | None:
+    stored = links.store.get(key := layout.verdict(job))
+    return Verdict.decode(stored, key) if stored else None
+
+
+def _job_status(links: Links, batch: str, number: int, seen: View) -> JobStatus:
+    name = ids.job(batch, number)
+    for job, row in links.ledger.jobs(batch, [number]) if batch in seen.manifests else []:
+        reason = row.reason or row.cancel
+        if row.state == "queued" and (lane := links.ledger.lane_of(batch, number)):
+            reason = progress.why_waiting(lane, seen, job.number - lane.head)
+        return JobStatus(name, row.state, row.host, row.run, row.attempts or None, reason)
+    if record := _record(links, name):
+        return JobStatus(name, record.state, record.host, record.run, record.attempt, record.reason)
+    if not 1 <= number <= len(batches.read_jobs(links.store, batch)):
+        raise InputError(f"the batch {batch} has no job {number}")
+    return JobStatus(name, "lost")
+
+
+def wait(
+    links: Links, batch: str, timeout: float, on_progress: Callable[[BatchStatus], object] | None
+) -> BatchStatus:
+    started = heard = time.monotonic()
+    report_at = 0.0
+    while True:
+        now = time.monotonic()
+        try:
+            row = links.ledger.batch(batch)
+            over = row is None or not row.unfinished
+            # With no controller running, deadlines and records are still seen to.
+            if row and (over or now >= report_at) and not row.closed and settle_step(links, batch):
+                continue
+            if over or now - started >= timeout:
+                return status(links, batch)
+            if now >= report_at:
+                report_at = now + _REPORT_SECONDS
+                if on_progress:
+                    on_progress(status(links, batch))
+            heard = now
+        except UnreachableError:
+            if time.monotonic() - heard > _OUTAGE_SECONDS:
+                raise
+        time.sleep(min(0.01 + (now - started) / 200, 0.5))
+
+
+def log(links: Links, batch: str, number: int, follow: bool) -> Iterator[bytes]:
+    """A running job's log comes from its host, which sends none in a measured window."""
+    name, offset, run = ids.job(batch, number), 0, None
+    while not (record := _record(links, name)):
+        found = links.ledger.jobs(batch, [number])
+        if not found:
+            raise InputError(f"the job {name} has no log: the lab does not know it")
+        row, data = found[0][1], b""
+        if row.state in ("cancelled", "abandoned") and not row.seal:
+            return
+        if row.state == "running" and row.run and row.host and not links.ledger.leased(row.host):
+            offset, run = (offset if row.run == run else 0), row.run
+            data = signals.ask_for_log(links.ledger.connection, row.host, run, offset)
+            offset += len(data)
+            yield data
+        if not data and not follow:
+            return
+        time.sleep(0 if data else 0.3)
+    tail = (links.store.get(layout.log(record.run)) if record.run else None) or b""
+    unseen = (record.log_bytes or 0) - (offset if record.run == run else 0)
+    if unseen > len(tail):
+        yield f"[{unseen - len(tail):,} bytes are left out; `tracefleet fetch` gets all]\n".encode()
+    yield tail[max(len(tail) - unseen, 0) :]

@@ -1,0 +1,89 @@
+"""The line to Redis: timeouts, the ledger's script, and errors that name no password."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.settings import without_password
+from tracefleet_shared.stored import NewerFormatError
+
+LEDGER_VERSION = 1
+TIMEOUT = 4.0
+
+_LUA = Path(__file__).with_name("lua")
+
+
+def _script() -> str:
+    return "".join(path.read_text() for path in sorted(_LUA.glob("*.lua")))
+
+
+class Connection:
+    """Safe to share between threads. A command that timed out may still have run."""
+
+    def __init__(self, url: str, timeout: float = TIMEOUT) -> None:
+        self.url, self.address = url, without_password(url)
+        try:
+            # The stubs make every reply "a value or an awaitable".
+            self.redis: Any = redis.Redis.from_url(
+                url,
+                protocol=2,
+                decode_responses=True,
+                socket_timeout=timeout,
+                socket_connect_timeout=TIMEOUT,
+            )
+        except ValueError:
+            raise InputError(
+                f"{self.address!r} is not a Redis address; write redis://[user:password@]host:port/0"
+                " (rediss:// for TLS), with any / # ? @ in the password percent-encoded"
+            ) from None
+        self._script = self.redis.register_script(_script())
+
+    def close(self) -> None:
+        self.redis.close()
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (redis.RedisError, OSError) as error:
+            if newer := re.search(r"NEWER (\d+)", str(error)):
+                what = f"the ledger at {self.address}"
+                raise NewerFormatError(what, int(newer[1]), LEDGER_VERSION) from error
+            refused = isinstance(error, redis.AuthenticationError | redis.ResponseError)
+            how = "refused us" if refused else "is unreachable"
+            raise UnreachableError(f"Redis at {self.address} {how}: {error}") from error
+
+    def run(self, operation: str, *arguments: str | bytes | float) -> Any:
+        """One operation of the ledger's script."""
+        with self.reaching():
+            return self._script(args=[operation, *arguments])
+
+    def read(self, *commands: tuple[object, ...]) -> list[Any]:
+        """Several commands in one round trip."""
+        with self.reaching():
+            pipeline = self.redis.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute())
+
+    def one(self, *command: str | bytes | float) -> Any:
+        with self.reaching():
+            return self.redis.execute_command(*command)
+
+    def optional(self, *command: str) -> Any:
+        """None where a server or an ACL does not offer the command."""
+        with self.reaching(), suppress(redis.ResponseError):
+            return self.redis.execute_command(*command)
+
+    def server_id(self) -> str:
+        """Changes when Redis restarts."""
+        return str((self.optional("INFO", "server") or {}).get("run_id", ""))
+
+    def now(self) -> int:
+        """Redis's clock in milliseconds. It also refuses a ledger of a newer format."""
+        return int(self.run("now"))

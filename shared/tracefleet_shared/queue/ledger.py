@@ -1,0 +1,218 @@
+"""The ledger as operators and the reconciler use it. Hosts and parsers add their own moves."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Literal
+
+from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.connection import Connection
+from tracefleet_shared.queue.rows import (
+    Advert,
+    BatchRow,
+    HostRow,
+    JobRow,
+    JobState,
+    Lane,
+    TimelineEntry,
+)
+from tracefleet_shared.spec.manifest import Job, Manifest
+
+_BATCH_FIELDS = [name for name in BatchRow.model_fields if name not in ("batch", "unrecorded")]
+
+
+class Ledger:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.manifest = lru_cache(maxsize=1024)(self._read_manifest)
+
+    # Batches
+
+    def stage(
+        self, manifest: Manifest, part: int, jobs: Sequence[Job], lines: Sequence[bytes]
+    ) -> list[Lane]:
+        """Write a part's jobs, whose encodings are `lines`, where no host sees them yet."""
+        run, batch = self.connection.run, manifest.batch
+        for step in policy.in_steps(lines):
+            run("stage_jobs", batch, part, b"\n".join(lines[step]))
+        lanes = policy.lanes_of(manifest, part, jobs)
+        for lane, ranges in lanes.items():
+            texts = [f"{numbers.start}:{numbers[-1]}" for numbers in ranges]
+            for step in policy.in_steps(texts):
+                run("stage_ranges", batch, part, lane.name, ",".join(texts[step]))
+        return list(lanes)
+
+    def admit(
+        self,
+        manifest: Manifest,
+        part: int,
+        jobs: Sequence[Job],
+        lanes: Iterable[Lane],
+        finished: Mapping[str, int] | None = None,
+    ) -> bool:
+        """Queue a staged part in one step; False if it already was."""
+        fields = {
+            "manifest": manifest.encode().decode(),
+            "name": manifest.name,
+            "operator": manifest.operator,
+            "priority": str(manifest.priority),
+            "paired": str(int(manifest.paired)),
+            "max_attempts": str(manifest.max_attempts),
+        }
+        answer = self.connection.run(
+            "admit",
+            manifest.batch,
+            part,
+            json.dumps(fields),
+            json.dumps({"queued": len(jobs), **(finished or {})}),
+            manifest.deadline or "",
+            jobs[0].number if jobs else "",
+            *(lane.name for lane in lanes),
+        )
+        if answer == "unstaged":
+            raise UnreachableError("Redis lost the jobs while they were being queued; try again")
+        if answer == "stopping":
+            raise InputError(f"the batch {manifest.batch} is still stopping; try again in a moment")
+        return bool(answer == "admitted")
+
+    def parts(self, batch: str) -> set[int]:
+        return {int(part) for part in self.connection.one("SMEMBERS", f"tf:batch:{batch}:parts")}
+
+    def _read_manifest(self, batch: str) -> Manifest:
+        if (stored := self.connection.one("HGET", f"tf:batch:{batch}", "manifest")) is None:
+            raise InputError(f"the ledger has no batch {batch}")
+        return Manifest.decode(stored, f"the batch {batch}")
+
+    def open_batches(self) -> list[str]:
+        return sorted(self.connection.one("SMEMBERS", "tf:open"))
+
+    def closed_batches(self, most: int) -> list[str]:
+        """The newest first."""
+        return list(self.connection.one("ZREVRANGE", "tf:closed", 0, most - 1))
+
+    def batches(self, batches: Sequence[str]) -> list[BatchRow]:
+        """Those of `batches` that the ledger knows."""
+        # Counts first: a job that ends in between then shows as unfinished, or as unrecorded.
+        answers = self.connection.read(
+            *(("HMGET", f"tf:batch:{batch}", *_BATCH_FIELDS) for batch in batches),
+            *(("SCARD", f"tf:batch:{batch}:unrecorded") for batch in batches),
+        )
+        rows = []
+        for batch, values, unrecorded in zip(
+            batches, answers, answers[len(batches) :], strict=False
+        ):
+            if fields := {
+                k: v for k, v in zip(_BATCH_FIELDS, values, strict=True) if v is not None
+            }:
+                rows.append(
+                    BatchRow.model_validate(fields | {"batch": batch, "unrecorded": unrecorded})
+                )
+        return rows
+
+    def batch(self, batch: str) -> BatchRow | None:
+        return next(iter(self.batches([batch])), None)
+
+    def jobs(self, batch: str, numbers: Sequence[int]) -> list[tuple[Job, JobRow]]:
+        if not numbers:
+            return []
+        jobs, rows = self.connection.read(
+            *(("HMGET", f"tf:batch:{batch}:{table}", *numbers) for table in ("jobs", "rows"))
+        )
+        pairs = ((job, row or "{}") for job, row in zip(jobs, rows, strict=True) if job)
+        return [(Job.decode(job), JobRow.model_validate_json(row)) for job, row in pairs]
+
+    def lanes(self, batch: str) -> list[Lane]:
+        """The lanes in which the batch has jobs waiting."""
+        return sorted(
+            map(Lane.parse, self.connection.one("SMEMBERS", f"tf:batch:{batch}:lanes")),
+            key=lambda lane: lane.name,
+        )
+
+    def lane_of(self, batch: str, number: int) -> Lane | None:
+        """The lane in which a queued job waits."""
+        for lane in self.lanes(batch):
+            key = f"tf:lane:{lane.name}"
+            before = ("ZREVRANGEBYSCORE", key, number, "-inf", "LIMIT", 0, 1)
+            head, around = self.connection.read(("ZRANGE", key, 0, 0), before)
+            if head and around and int(around[0].split(":")[1]) >= number:
+                return Lane.parse(lane.name, int(head[0].split(":")[0]))
+        return None
+
+    def cancel_job(self, batch: str, number: int, reason: str) -> JobState | Literal["unknown"]:
+        """Gives the state that the job was in."""
+        state: JobState = self.connection.run("cancel_job", batch, number, reason)
+        return state
+
+    def cancel_batch(self, batch: str, reason: str) -> bool:
+        return bool(self.connection.run("cancel_batch", batch, reason))
+
+    def sweep(self, batch: str) -> bool:
+        """Enforce the deadline, and end some jobs of a stopped batch; True if more may be left."""
+        return bool(self.connection.run("sweep", batch, 500))
+
+    def unrecorded(self, batch: str, most: int) -> list[int]:
+        numbers = self.connection.one("SRANDMEMBER", f"tf:batch:{batch}:unrecorded", most)
+        return [int(number) for number in numbers]
+
+    def recorded(self, batch: str, numbers: Sequence[int]) -> None:
+        self.connection.one("SREM", f"tf:batch:{batch}:unrecorded", *numbers)
+
+    def close(self, batch: str) -> bool:
+        """True for the one caller that finds the batch newly finished and recorded."""
+        return bool(self.connection.run("close", batch))
+
+    def expire(self, seconds: float) -> list[str]:
+        return list(self.connection.run("expire", seconds))
+
+    def import_run(self, run: str, host: str, seal: str) -> bool:
+        return bool(self.connection.run("import_run", run, host, seal))
+
+    # Hosts and parsers
+
+    def hosts(self) -> list[HostRow]:
+        now = self.connection.now()
+        names = sorted(self.connection.one("SMEMBERS", "tf:hosts"))
+        reads = (("HGETALL", ""), ("GET", ":lease"), ("SCARD", ":uploading"))
+        answers = self.connection.read(
+            *((command, f"tf:host:{name}{key}") for name in names for command, key in reads)
+        )
+        hosts = []
+        for index, name in enumerate(names):
+            fields, lease, uploading = answers[3 * index : 3 * index + 3]
+            if "advert" in fields:
+                fields["advert"] = Advert.model_validate_json(fields["advert"])
+                more = {"name": name, "now": now, "lease": lease, "uploading": uploading}
+                hosts.append(HostRow.model_validate(fields | more))
+        return hosts
+
+    def leased(self, host: str) -> bool:
+        return bool(self.connection.one("EXISTS", f"tf:host:{host}:lease"))
+
+    def steer(
+        self,
+        host: str,
+        action: Literal["drain", "reserve", "resume", "forget"],
+        text: str = "",
+        seconds: float = 0,
+    ) -> Literal["done", "unknown", "in use"]:
+        answer: Literal["done"] = self.connection.run("steer", host, action, text, seconds)
+        return answer
+
+    def fail_over(self, host: str) -> str | None:
+        """Take a silent host's job from it; gives the run that was given up."""
+        return self.connection.run("fail_over", host) or None
+
+    def timeline(self, most: int) -> list[TimelineEntry]:
+        """The latest attempts that ended, newest first."""
+        entries = self.connection.one("LRANGE", "tf:timeline", 0, most - 1)
+        return [TimelineEntry.model_validate_json(entry) for entry in entries]
+
+    def overdue_parses(self, seconds: float) -> list[str]:
+        """Jobs that no parser holds; they are not given again for `seconds`."""
+        return list(self.connection.run("overdue_parses", seconds))
+
+    def parsers(self) -> dict[str, str]:
+        """The living parsers, each with its release."""
+        seen = self.connection.one("ZRANGEBYSCORE", "tf:parsers", self.connection.now(), "+inf")
+        return dict(entry.rsplit(" ", 1) for entry in seen)

@@ -1,0 +1,185 @@
+-- The ledger. These files are joined into one script; ARGV[1] names an entry of `op`.
+-- Every operation is safe to run twice, and checks before it writes, since an error undoes nothing.
+-- docs/architecture.md lists the keys.
+
+local VERSION = 1
+local call = redis.call
+local op = {}
+
+local clock = call('TIME')
+local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
+
+local function whole(number) return string.format('%.0f', number) end
+
+local function split(text, separator)
+  local parts = {}
+  for part in string.gmatch(text .. separator, '([^' .. separator .. ']*)' .. separator) do
+    parts[#parts + 1] = part
+  end
+  return parts
+end
+
+local function batch_key(batch, part) return 'tf:batch:' .. batch .. (part and ':' .. part or '') end
+local function host_key(host, part) return 'tf:host:' .. host .. (part and ':' .. part or '') end
+local function batch_get(batch, field) return call('HGET', batch_key(batch), field) or '' end
+local function host_get(host, field) return call('HGET', host_key(host), field) or '' end
+local function number_or_0(text) return tonumber(text) or 0 end
+
+local function silent(host)
+  return now - number_or_0(host_get(host, 'seen')) > number_or_0(host_get(host, 'ttl'))
+end
+
+-- Jobs ---------------------------------------------------------------------------------------
+-- A job that was never touched has no row. Rows hold no list and no null, which cjson mangles.
+
+local function load_job(batch, number)
+  local stored = call('HGET', batch_key(batch, 'rows'), number)
+  local row = stored and cjson.decode(stored) or { state = 'queued', attempts = 0 }
+  return { batch = batch, number = number, id = batch .. '.' .. number, row = row }
+end
+
+local function job_of(reference)
+  local parts = split(reference, '.')
+  return load_job(parts[1], parts[2])
+end
+
+local function save(job)
+  call('HSET', batch_key(job.batch, 'rows'), job.number, cjson.encode(job.row))
+end
+
+local function count_running(job, step)
+  local operator = batch_get(job.batch, 'operator')
+  call(step > 0 and 'SADD' or 'SREM', batch_key(job.batch, 'running'), job.number)
+  if call('HINCRBY', 'tf:running', operator, step) <= 0 then call('HDEL', 'tf:running', operator) end
+end
+
+-- The one place where a state changes, so that the counts and indexes always follow.
+local function move(job, state)
+  local row = job.row
+  call('HINCRBY', batch_key(job.batch), row.state, -1)
+  call('HINCRBY', batch_key(job.batch), state, 1)
+  if row.state == 'running' then count_running(job, -1) end
+  if row.state == 'uploading' then call('SREM', host_key(row.host, 'uploading'), row.run) end
+  if row.state == 'parsing' then call('ZREM', 'tf:parsing', job.id) end
+  if state == 'running' then count_running(job, 1) end
+  if state == 'uploading' then call('SADD', host_key(row.host, 'uploading'), row.run) end
+  if state == 'parsing' then call('ZADD', 'tf:parsing', whole(now + 2000), job.id) end
+  row.state = state
+  save(job)
+end
+
+-- The job ends with no verdict of a run; its record is still to be written to the store.
+local function end_without_run(job, state, reason)
+  job.row.reason = reason
+  move(job, state)
+  call('SADD', batch_key(job.batch, 'unrecorded'), job.number)
+end
+
+-- Lanes --------------------------------------------------------------------------------------
+-- Queued jobs that suit the same hosts, as ranges of numbers. The name says which hosts:
+-- batch|part|needs|host|hosts to avoid|held. A held lane has a paired group that its host began.
+
+local function lane_index(lane)
+  local host = split(lane, '|')[4]
+  return host == '' and 'tf:lanes' or host_key(host, 'lanes')
+end
+
+local function variant(lane, host, avoid, held)
+  local parts = split(lane, '|')
+  return table.concat({ parts[1], parts[2], parts[3], host, avoid, held }, '|')
+end
+
+local function home_of(lane)
+  local parts = split(lane, '|')
+  return variant(lane, parts[6] == '' and parts[4] or '', '', '')
+end
+
+local function bounds(range)
+  local parts = split(range, ':')
+  return tonumber(parts[1]), tonumber(parts[2])
+end
+
+-- Show the lane to hosts, with the number of its next job, for as long as it has one.
+local function publish(lane)
+  local batch = split(lane, '|')[1]
+  local head = call('ZRANGE', 'tf:lane:' .. lane, 0, 0)[1]
+  call(head and 'SADD' or 'SREM', batch_key(batch, 'lanes'), lane)
+  if head and batch_get(batch, 'stop') == '' then
+    call('ZADD', lane_index(lane), (bounds(head)), lane)
+  else
+    call('ZREM', lane_index(lane), lane)
+  end
+end
+
+local function take_range(lane)
+  local head = call('ZRANGE', 'tf:lane:' .. lane, 0, 0)[1]
+  if not head then return nil end
+  call('ZREM', 'tf:lane:' .. lane, head)
+  return bounds(head)
+end
+
+local function put_range(lane, first, last)
+  if first <= last then call('ZADD', 'tf:lane:' .. lane, first, whole(first) .. ':' .. whole(last)) end
+end
+
+local function repeat_of(batch, number)
+  return string.match(call('HGET', batch_key(batch, 'jobs'), whole(number)), '"repeat":(%d+)')
+end
+
+-- In a paired batch a range is a group, so the neighbours of one repeat are joined up again.
+local function return_range(lane, first, last)
+  local batch, key = split(lane, '|')[1], 'tf:lane:' .. lane
+  if batch_get(batch, 'paired') == '1' then
+    local before = call('ZREVRANGEBYSCORE', key, first - 1, '-inf', 'LIMIT', 0, 1)[1]
+    local after = call('ZRANGEBYSCORE', key, last + 1, last + 1)[1]
+    if before then
+      local from, to = bounds(before)
+      if to == first - 1 and repeat_of(batch, to) == repeat_of(batch, first) then
+        call('ZREM', key, before)
+        first = from
+      end
+    end
+    if after and repeat_of(batch, last + 1) == repeat_of(batch, last) then
+      call('ZREM', key, after)
+      last = select(2, bounds(after))
+    end
+  end
+  put_range(lane, first, last)
+  publish(lane)
+end
+
+local function pour(from, into)
+  local first, last = take_range(from)
+  while first do
+    return_range(into, first, last)
+    first, last = take_range(from)
+  end
+  publish(from)
+end
+
+-- The host cannot go on with its paired groups, so any other may.
+local function release_groups(host)
+  for _, lane in ipairs(call('ZRANGE', host_key(host, 'lanes'), 0, -1)) do
+    if split(lane, '|')[6] ~= '' then pour(lane, home_of(lane)) end
+  end
+end
+
+-- The running attempt is over with no result. `lane` is where the job waits next.
+local function end_attempt(job, reason, counted, lane)
+  local row = job.row
+  local stop = batch_get(job.batch, 'stop')
+  local entry = cjson.encode({ run = row.run, host = row.host, reason = reason })
+  row.earlier = string.sub((row.earlier or '') .. '\n' .. entry, -8000)
+  if not counted then row.attempts = row.attempts - 1 end
+  row.run, row.host = nil, nil
+  if row.cancel then
+    end_without_run(job, stop == 'abandoned' and stop or 'cancelled', row.cancel)
+  elseif not lane then
+    end_without_run(job, 'abandoned', reason)
+  elseif row.attempts >= number_or_0(batch_get(job.batch, 'max_attempts')) then
+    end_without_run(job, 'abandoned', 'given up after attempt ' .. whole(row.attempts) .. ': ' .. reason)
+  else
+    move(job, 'queued')
+    return_range(lane, tonumber(job.number), tonumber(job.number))
+  end
+end

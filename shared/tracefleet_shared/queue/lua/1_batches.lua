@@ -1,0 +1,153 @@
+-- What operators and the reconciler do to batches.
+
+local STAGING_SECONDS = 3600
+
+local function admitted(batch, part) return call('SISMEMBER', batch_key(batch, 'parts'), part) == 1 end
+
+-- A part's jobs are staged in small steps where no host sees them, and expire unless admitted.
+function op.stage_jobs(batch, part, lines)
+  if admitted(batch, part) then return 0 end
+  local fields = {}
+  for line, number in string.gmatch(lines, '({"number":(%d+)[^\n]*)') do
+    fields[#fields + 1] = number
+    fields[#fields + 1] = line
+  end
+  call('HSET', batch_key(batch, 'jobs'), unpack(fields))
+  if call('EXISTS', batch_key(batch)) == 0 then
+    call('EXPIRE', batch_key(batch, 'jobs'), STAGING_SECONDS)
+  end
+  return 1
+end
+
+function op.stage_ranges(batch, part, lane, ranges)
+  if admitted(batch, part) then return 0 end
+  for _, range in ipairs(split(ranges, ',')) do put_range(lane, bounds(range)) end
+  call('EXPIRE', 'tf:lane:' .. lane, STAGING_SECONDS)
+  return 1
+end
+
+-- One step shows the whole part. `counts` also carries the jobs that the store knows as finished.
+function op.admit(batch, part, fields, counts, seconds, last, ...)
+  if admitted(batch, part) then return 'known' end
+  local key, lanes = batch_key(batch), { ... }
+  if last ~= '' and call('HEXISTS', batch_key(batch, 'jobs'), last) == 0 then return 'unstaged' end
+  for _, lane in ipairs(lanes) do
+    if call('EXISTS', 'tf:lane:' .. lane) == 0 then return 'unstaged' end
+  end
+  local unfinished = number_or_0(batch_get(batch, 'queued')) + number_or_0(batch_get(batch, 'running'))
+  if batch_get(batch, 'stop') ~= '' and unfinished > 0 then return 'stopping' end
+
+  call('SET', 'tf:version', VERSION)
+  for field, value in pairs(cjson.decode(fields)) do call('HSET', key, field, value) end
+  for state, count in pairs(cjson.decode(counts)) do call('HINCRBY', key, state, whole(count)) end
+  call('HDEL', key, 'stop', 'reason', 'closed')
+  call('HSETNX', key, 'opened', whole(now))
+  if seconds ~= '' then call('HSET', key, 'deadline', whole(now + seconds * 1000)) end
+  call('SADD', batch_key(batch, 'parts'), part)
+  call('PERSIST', batch_key(batch, 'jobs'))
+  call('SADD', 'tf:open', batch)
+  call('ZREM', 'tf:closed', batch)
+  for _, lane in ipairs(lanes) do
+    call('PERSIST', 'tf:lane:' .. lane)
+    publish(lane)
+  end
+  return 'admitted'
+end
+
+local function cancel_running(job, reason)
+  local host = job.row.host
+  job.row.cancel = job.row.cancel or reason
+  if silent(host) then
+    end_attempt(job, 'the host ' .. host .. ' was silent', true)
+  else
+    save(job)
+    call('RPUSH', host_key(host, 'signals'), 'cancel')
+  end
+end
+
+-- Gives the job's state from before.
+function op.cancel_job(batch, number, reason)
+  if call('EXISTS', batch_key(batch)) == 0 or call('HEXISTS', batch_key(batch, 'jobs'), number) == 0 then
+    return 'unknown'
+  end
+  local job = load_job(batch, number)
+  local state = job.row.state
+  if state == 'queued' then end_without_run(job, 'cancelled', reason) end
+  if state == 'running' then cancel_running(job, reason) end
+  return state
+end
+
+-- `state` is what the queued jobs become. No claim passes from here on; `sweep` ends them.
+local function stop_batch(batch, state, reason)
+  if call('SISMEMBER', 'tf:open', batch) == 0 or batch_get(batch, 'stop') ~= '' then return 0 end
+  call('HSET', batch_key(batch), 'stop', state, 'reason', reason)
+  for _, lane in ipairs(call('SMEMBERS', batch_key(batch, 'lanes'))) do publish(lane) end
+  for _, number in ipairs(call('SMEMBERS', batch_key(batch, 'running'))) do
+    cancel_running(load_job(batch, number), reason)
+  end
+  return 1
+end
+
+function op.cancel_batch(batch, reason) return stop_batch(batch, 'cancelled', reason) end
+
+local function enforce_deadline(batch)
+  local deadline = tonumber(batch_get(batch, 'deadline'))
+  if not deadline or now < deadline then return false end
+  stop_batch(batch, 'abandoned', 'the batch passed its deadline')
+  return true
+end
+
+local function abandon_uploads(batch)
+  for _, host in ipairs(call('SMEMBERS', 'tf:hosts')) do
+    if silent(host) then
+      for _, run in ipairs(call('SMEMBERS', host_key(host, 'uploading'))) do
+        local job = job_of(run)
+        if job.batch == batch then
+          end_without_run(job, 'abandoned', 'the batch passed its deadline with the run still on ' .. host)
+        end
+      end
+    end
+  end
+end
+
+-- End some of a stopped batch's queued jobs; 1 if there may be more.
+function op.sweep(batch, budget)
+  if enforce_deadline(batch) then abandon_uploads(batch) end
+  local state, reason = batch_get(batch, 'stop'), batch_get(batch, 'reason')
+  local lane = state ~= '' and call('SRANDMEMBER', batch_key(batch, 'lanes'))
+  if not lane then return 0 end
+  for _ = 1, tonumber(budget) do
+    local first, last = take_range(lane)
+    if not first then break end
+    put_range(lane, first + 1, last)
+    local job = load_job(batch, whole(first))
+    if job.row.state == 'queued' then end_without_run(job, state, reason) end
+  end
+  publish(lane)
+  return 1
+end
+
+function op.close(batch)
+  local open = call('SCARD', batch_key(batch, 'unrecorded'))
+  for _, state in ipairs({ 'queued', 'running', 'uploading', 'parsing' }) do
+    open = open + number_or_0(batch_get(batch, state))
+  end
+  if open > 0 or call('SREM', 'tf:open', batch) == 0 then return 0 end
+  -- Jobs that were cancelled one by one are still in their lanes.
+  for _, lane in ipairs(call('SMEMBERS', batch_key(batch, 'lanes'))) do
+    call('UNLINK', 'tf:lane:' .. lane)
+    publish(lane)
+  end
+  call('HSET', batch_key(batch), 'closed', whole(now))
+  call('ZADD', 'tf:closed', whole(now), batch)
+  return 1
+end
+
+function op.expire(seconds)
+  local old = call('ZRANGEBYSCORE', 'tf:closed', '-inf', whole(now - seconds * 1000), 'LIMIT', 0, 50)
+  for _, batch in ipairs(old) do
+    call('UNLINK', batch_key(batch), batch_key(batch, 'jobs'), batch_key(batch, 'rows'), batch_key(batch, 'parts'))
+    call('ZREM', 'tf:closed', batch)
+  end
+  return old
+end

@@ -1,0 +1,245 @@
+-- What hosts do, and what is done to them. A host's `run` is set by its claim and cleared only by
+-- the host itself, once that run is dead and its controls are back: until then it gets no work.
+
+local STRIKES = 3
+local TIMELINE = 2000
+
+local function touch(host) call('HSET', host_key(host), 'seen', whole(now)) end
+
+local function available(host)
+  return host_get(host, 'drained') == '' and number_or_0(host_get(host, 'reserved_until')) <= now
+end
+
+local function is_running(job, run) return job.row.state == 'running' and job.row.run == run end
+
+-- `identity` comes from the host's disk, and keeps two machines from sharing one name.
+function op.register(host, identity, advert, ttl)
+  local owner = host_get(host, 'identity')
+  if owner ~= '' and owner ~= identity and not silent(host) then return 0 end
+  call('SET', 'tf:version', VERSION)
+  call('SADD', 'tf:hosts', host)
+  call('HSET', host_key(host), 'identity', identity, 'advert', advert, 'ttl', ttl)
+  call('HDEL', host_key(host), 'left')
+  touch(host)
+  return 1
+end
+
+function op.leave(host, identity)
+  if host_get(host, 'identity') ~= identity then return 0 end
+  call('HSET', host_key(host), 'left', whole(now), 'seen', 0)
+  release_groups(host)
+  return 1
+end
+
+-- The heartbeat, which also renews the lease. Gives what the host should know of `run`.
+function op.beat(host, identity, obstacle, wall, run)
+  local owner = host_get(host, 'identity')
+  if owner ~= identity then return { owner == '' and 'unknown' or 'usurped', '', 0, 0 } end
+  if host_get(host, 'left') ~= '' then return { 'ok', '', 0, 0 } end
+  call('HSET', host_key(host), 'seen', whole(now), 'obstacle', obstacle, 'skew', whole(wall - now))
+  local work = call('ZCARD', 'tf:lanes') + call('ZCARD', host_key(host, 'lanes'))
+  if host_get(host, 'run') ~= '' then work = work + 1 end
+  if run == '' then return { 'ok', '', 0, work } end
+  local job = job_of(run)
+  if not is_running(job, run) then return { 'stale', job.row.cancel or '', 0, work } end
+  local renewed = 0
+  if call('GET', host_key(host, 'lease')) == run then
+    renewed = call('PEXPIRE', host_key(host, 'lease'), host_get(host, 'ttl'))
+  end
+  return { 'ok', job.row.cancel or '', renewed, work }
+end
+
+function op.release_groups(host)
+  release_groups(host)
+  return 1
+end
+
+-- All that the scheduling policy needs, in one read.
+function op.standing(host, identity)
+  if host_get(host, 'identity') ~= identity then return { '', 0, {}, {}, {}, {} } end
+  return {
+    host_get(host, 'run'), available(host) and 1 or 0,
+    call('ZRANGE', 'tf:lanes', 0, -1, 'WITHSCORES'),
+    call('ZRANGE', host_key(host, 'lanes'), 0, -1, 'WITHSCORES'),
+    call('HGETALL', 'tf:running'), call('HGETALL', 'tf:served'),
+  }
+end
+
+local function claimed(job)
+  return { job.row.run, job.row.attempts, call('HGET', batch_key(job.batch, 'jobs'), job.number) }
+end
+
+local function next_queued(lane, host)
+  local parts = split(lane, '|')
+  local hold = parts[4] == '' and batch_get(parts[1], 'paired') == '1'
+  -- Cancelled jobs are passed over here, a bounded number at a time.
+  for _ = 1, 500 do
+    local first, last = take_range(lane)
+    if not first then return nil end
+    local job = load_job(parts[1], whole(first))
+    if job.row.state == 'queued' and hold then
+      local held = variant(lane, host, '', 'held')
+      put_range(held, first + 1, last)
+      publish(held)
+      return job
+    end
+    put_range(lane, first + 1, last)
+    if job.row.state == 'queued' then return job end
+  end
+end
+
+-- `token` ends the attempt's id, so a claim whose answer was lost can be asked again.
+function op.claim(host, identity, lane, token)
+  if host_get(host, 'identity') ~= identity then return {} end
+  local open = host_get(host, 'run')
+  if open ~= '' then
+    local job = job_of(open)
+    return split(open, '.')[3] == token and is_running(job, open) and claimed(job) or {}
+  end
+  local batch = split(lane, '|')[1]
+  if not available(host) or not call('ZSCORE', lane_index(lane), lane) or enforce_deadline(batch) then
+    return {}
+  end
+  local job = next_queued(lane, host)
+  publish(lane)
+  if not job then return {} end
+  local row = job.row
+  row.run, row.host, row.lane, row.since = job.id .. '.' .. token, host, lane, now
+  row.attempts = row.attempts + 1
+  move(job, 'running')
+  call('HSET', host_key(host), 'run', row.run, 'seen', whole(now))
+  call('HSET', 'tf:served', batch_get(batch, 'operator'), call('INCR', 'tf:claims'))
+  return claimed(job)
+end
+
+-- Gives the fencing number, or 0. It follows the clock, so a restored backup cannot roll it back.
+function op.acquire(host, run)
+  if not is_running(job_of(run), run) then return 0 end
+  local fence = number_or_0(host_get(host, 'fence'))
+  if call('GET', host_key(host, 'lease')) ~= run then fence = math.max(fence + 1, now) end
+  call('SET', host_key(host, 'lease'), run, 'PX', host_get(host, 'ttl'))
+  call('HSET', host_key(host), 'fence', whole(fence), 'seen', whole(now))
+  return fence
+end
+
+local function drop_lease(host, run)
+  if call('GET', host_key(host, 'lease')) ~= run then return 0 end
+  return call('DEL', host_key(host, 'lease'))
+end
+op.drop_lease = drop_lease
+
+local function proved_dead(host, run)
+  drop_lease(host, run)
+  if host_get(host, 'run') == run then call('HDEL', host_key(host), 'run') end
+end
+
+local function add_to_timeline(job, outcome)
+  local row = job.row
+  call('LPUSH', 'tf:timeline', cjson.encode({
+    run = row.run, host = row.host, operator = batch_get(job.batch, 'operator'),
+    started = row.since, ended = now, outcome = outcome,
+  }))
+  call('LTRIM', 'tf:timeline', 0, TIMELINE - 1)
+end
+
+local function strike(host, reason)
+  if call('EXISTS', host_key(host)) == 1 and call('HINCRBY', host_key(host), 'strikes', 1) >= STRIKES then
+    call('HSETNX', host_key(host), 'drained', STRIKES .. ' preflights in a row failed: ' .. reason)
+    release_groups(host)
+  end
+end
+
+-- The one step at which a result becomes the job's result; 1 if this run is it.
+function op.accept(host, run, seal, capture)
+  proved_dead(host, run)
+  local job = job_of(run)
+  local row = job.row
+  if not is_running(job, run) then return row.run == run and row.seal and 1 or 0 end
+  row.seal = seal
+  move(job, 'uploading')
+  add_to_timeline(job, capture)
+  call('HINCRBY', batch_key(job.batch), 'timed', 1)
+  call('HINCRBY', batch_key(job.batch), 'busy_ms', whole(math.max(now - row.since, 0)))
+  call('HDEL', host_key(host), 'strikes')
+  -- This host could run it, so the fault lay with those that could not.
+  for _, refuser in ipairs(row.refused and split(row.refused, ',') or {}) do strike(refuser, row.refusal) end
+  return 1
+end
+
+-- `kind`: free (uses no attempt), counted, broken (the host failed preflight), unfit (this host
+-- lacks what the plan asks for) or hopeless (and so did all the others).
+function op.release(host, run, kind, reason)
+  proved_dead(host, run)
+  local job = job_of(run)
+  local row = job.row
+  if not is_running(job, run) then return 0 end
+  local home, held = home_of(row.lane), variant(row.lane, host, '', 'held')
+  local grouped = split(home, '|')[4] == '' and batch_get(job.batch, 'paired') == '1'
+  if kind == 'unfit' then
+    local refusers = row.refused and split(row.refused, ',') or {}
+    refusers[#refusers + 1] = host
+    table.sort(refusers)
+    row.refused, row.refusal = table.concat(refusers, ','), reason
+  end
+  local lane = variant(home, split(home, '|')[4], row.refused or '', '')
+  if kind == 'free' or kind == 'counted' then
+    add_to_timeline(job, 'interrupted')
+    if grouped and available(host) then lane = held end
+  elseif grouped then
+    pour(held, kind == 'hopeless' and home or lane)
+  end
+  end_attempt(job, reason, kind == 'counted', kind ~= 'hopeless' and lane or nil)
+  if kind == 'broken' then strike(host, reason) end
+  return 1
+end
+
+-- 1 if the parser pool should be told.
+function op.uploaded(run)
+  local job = job_of(run)
+  if job.row.run ~= run then return 0 end
+  if job.row.state == 'uploading' then move(job, 'parsing') end
+  return job.row.state == 'parsing' and 1 or 0
+end
+
+function op.lose_upload(run, reason)
+  local job = job_of(run)
+  if job.row.run ~= run or job.row.state ~= 'uploading' then return 0 end
+  end_without_run(job, 'abandoned', reason)
+  return 1
+end
+
+-- The job may go to another host. The silent one keeps its `run`, and so stays out of work.
+function op.fail_over(host)
+  if not silent(host) then return '' end
+  release_groups(host)
+  local run = host_get(host, 'run')
+  local job = run ~= '' and job_of(run)
+  if not job or not is_running(job, run) then return '' end
+  local home = home_of(job.row.lane)
+  add_to_timeline(job, 'lost')
+  end_attempt(job, 'the host ' .. host .. ' went silent', true,
+    variant(home, split(home, '|')[4], job.row.refused or '', ''))
+  return run
+end
+
+function op.steer(host, action, text, seconds)
+  if call('SISMEMBER', 'tf:hosts', host) == 0 then return 'unknown' end
+  if action == 'forget' then
+    local run = host_get(host, 'run')
+    if not silent(host) or (run ~= '' and is_running(job_of(run), run)) then return 'in use' end
+    for _, lost in ipairs(call('SMEMBERS', host_key(host, 'uploading'))) do op.lose_upload(lost, text) end
+    call('SREM', 'tf:hosts', host)
+    call('DEL', host_key(host), host_key(host, 'signals'))
+  elseif action == 'drain' then
+    call('HSET', host_key(host), 'drained', text)
+  elseif action == 'reserve' then
+    local reserved = number_or_0(host_get(host, 'reserved_until')) > now
+    if reserved and host_get(host, 'reserved_by') ~= text then return 'in use' end
+    call('HSET', host_key(host), 'reserved_by', text, 'reserved_until', whole(now + seconds * 1000))
+  else
+    call('HDEL', host_key(host), 'drained', 'strikes', 'reserved_by', 'reserved_until')
+    return 'done'
+  end
+  release_groups(host)
+  return 'done'
+end

@@ -1,0 +1,180 @@
+"""What the ledger holds, typed. Times are milliseconds on Redis's clock."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tracefleet_shared.evidence.verdict import EarlierAttempt
+from tracefleet_shared.stored import Part
+
+JobState = Literal["queued", "running", "uploading", "parsing", "done", "cancelled", "abandoned"]
+OPEN_STATES: tuple[JobState, ...] = ("queued", "running", "uploading", "parsing")
+FINAL_STATES: tuple[JobState, ...] = ("done", "cancelled", "abandoned")
+
+
+class JobRow(Part):
+    state: JobState = "queued"
+    attempts: int = 0
+    run: str | None = None
+    host: str | None = None
+    since: int | None = None
+    seal: str | None = None
+    reason: str | None = None
+    cancel: str | None = None
+    # The hosts whose preflight it failed, and why the last one did.
+    refused: str = ""
+    refusal: str | None = None
+    parses: int = 0
+    earlier: str = ""
+
+    @property
+    def earlier_attempts(self) -> list[EarlierAttempt]:
+        attempts = []
+        for line in self.earlier.split("\n"):
+            # The ledger keeps the end of this list, which may begin in the middle of a line.
+            with suppress(ValueError):
+                attempts.append(EarlierAttempt.model_validate(json.loads(line)))
+        return attempts
+
+
+class BatchRow(Part):
+    batch: str
+    name: str
+    operator: str
+    priority: int = 0
+    queued: int = 0
+    running: int = 0
+    uploading: int = 0
+    parsing: int = 0
+    done: int = 0
+    cancelled: int = 0
+    abandoned: int = 0
+    good: int = 0
+    # Finished jobs whose record is not yet in the store.
+    unrecorded: int = 0
+    opened: int = 0
+    deadline: int | None = None
+    closed: int | None = None
+    stop: str | None = None
+    # The time that hosts spent on `timed` accepted attempts.
+    busy_ms: int = 0
+    timed: int = 0
+
+    @property
+    def counts(self) -> dict[JobState, int]:
+        return {state: getattr(self, state) for state in (*OPEN_STATES, *FINAL_STATES)}
+
+    @property
+    def unfinished(self) -> int:
+        return self.queued + self.running + self.uploading + self.parsing
+
+
+class Advert(Part):
+    """What a host tells the lab about itself."""
+
+    tags: list[str] = []
+    offers: frozenset[str] = frozenset()
+    versions: dict[str, str] = {}
+    hostname: str = ""
+    cpu: str = ""
+    # Workloads run as a user of their own, who cannot read the worker's keys.
+    separate_user: bool = False
+    simulated: bool = False
+
+
+HostState = Literal[
+    "idle", "running", "busy", "blocked", "drained", "reserved", "silent", "stopped"
+]
+
+
+class HostRow(Part):
+    name: str
+    advert: Advert
+    now: int
+    seen: int = 0
+    ttl: int = 0
+    left: int | None = None
+    run: str | None = None
+    lease: str | None = None
+    fence: int | None = None
+    # Why it takes no work just now: "busy: ..." for a session held by hand, or a fault.
+    obstacle: str = ""
+    drained: str | None = None
+    reserved_by: str | None = None
+    reserved_until: int = 0
+    skew: int = 0
+    uploading: int = 0
+
+    @property
+    def alive(self) -> bool:
+        return self.now - self.seen <= self.ttl
+
+    @property
+    def state(self) -> HostState:
+        if not self.alive:
+            return "stopped" if self.left else "silent"
+        if self.drained:
+            return "drained"
+        if self.reserved_until > self.now:
+            return "reserved"
+        if self.obstacle and not self.run:
+            return "busy" if self.obstacle.startswith("busy") else "blocked"
+        return "running" if self.run else "idle"
+
+    @property
+    def takes_work(self) -> bool:
+        """Now, or as soon as what it is doing ends."""
+        return self.state in ("idle", "running", "busy")
+
+
+class TimelineEntry(Part):
+    run: str
+    host: str
+    operator: str
+    started: int
+    ended: int
+    # The run's capture, or `interrupted`, or `lost` when its host went silent.
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Queued jobs of one batch that suit the same hosts."""
+
+    batch: str
+    part: str
+    needs: tuple[str, ...] = ()
+    host: str = ""
+    avoid: tuple[str, ...] = ()
+    # The rest of a paired group that `host` began.
+    held: bool = False
+    # The number of its next job.
+    head: int = field(default=0, compare=False)
+
+    @property
+    def name(self) -> str:
+        fields = (self.batch, self.part, ",".join(self.needs), self.host, ",".join(self.avoid))
+        return "|".join((*fields, "held" if self.held else ""))
+
+    @classmethod
+    def parse(cls, name: str, head: int = 0) -> "Lane":
+        batch, part, needs, host, avoid, held = name.split("|")
+        return cls(batch, part, _listed(needs), host, _listed(avoid), bool(held), head)
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(text.split(",")) if text else ()
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The queue as one host sees it."""
+
+    # A run that this host claimed and has not yet shown to be over.
+    open_run: str | None
+    available: bool
+    lanes: list[Lane]
+    # By operator: jobs running now, and the ordinal of the last claim.
+    running: dict[str, int]
+    served: dict[str, int]

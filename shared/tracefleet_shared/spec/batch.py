@@ -1,0 +1,149 @@
+"""A batch file, and its expansion into cases and jobs."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.evidence.verdict import Scalar
+from tracefleet_shared.spec.fields import Spec, Title, Word
+from tracefleet_shared.spec.manifest import HostChoice, Job
+from tracefleet_shared.spec.reading import Location, fault_at, read_toml, validated
+from tracefleet_shared.spec.template import Planner
+from tracefleet_shared.spec.template_file import TemplateFile, find_template
+from tracefleet_shared.spec.units import Duration
+
+JOB_LIMIT = 1_000_000
+
+Values = dict[str, Scalar]
+
+
+class BatchSpec(Spec):
+    name: Title | None = None
+    template: str
+    repeats: Annotated[int, Field(ge=1)] = 1
+    paired: bool = False
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    deadline: Duration | None = None
+    max_attempts: Annotated[int, Field(ge=1, le=100)] = 3
+    seed: Annotated[int, Field(ge=0, lt=1 << 53)] | None = None
+    labels: dict[Title, Word] = {}
+    params: dict[str, Any] = {}
+    matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    cases: list[dict[str, Any]] = []
+    exclude: list[Annotated[dict[str, Any], Field(min_length=1)]] = []
+    hosts: HostChoice = HostChoice.model_construct()
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    params: Values
+    plan: str
+    needs: tuple[str, ...]
+
+
+def check_size(source: str, jobs: int) -> None:
+    if jobs > JOB_LIMIT:
+        shown = f"{jobs:,}" if jobs < 10**18 else "over 10^18"
+        raise InputError(
+            f"{source}: {shown} jobs is past the limit of {JOB_LIMIT:,}; split the batch"
+        )
+
+
+class BatchFile:
+    """A batch with every case planned, so that nothing in it can still turn out wrong."""
+
+    def __init__(self, path: Path, overrides: Mapping[str, object]) -> None:
+        self.path, self.source = path, str(path)
+        data = read_toml(path)
+        if "workload" in data:
+            raise InputError(
+                f'{path}: this is a template; a batch file names it with template = "{path.name}"'
+            )
+        self.spec = spec = validated(BatchSpec, data, self.source)
+        self.name = spec.name or path.stem
+        axes = {name: values for name, values in spec.matrix.items() if name not in overrides}
+        combinations = math.prod(map(len, axes.values())) * max(len(spec.cases), 1)
+        check_size(self.source, combinations * spec.repeats)
+        try:
+            template_path = find_template(spec.template, path.parent)
+            template_path.stat()
+        except (InputError, OSError) as error:
+            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+            raise self._fault(["template"], str(cause)) from error
+        self.template_file = file = TemplateFile(template_path)
+        given = [file.complete(values) for values in self._values(axes, file.accept_set(overrides))]
+        self.template = file.template()
+        self.cases = self._planned(given)
+
+    def _fault(self, at: Location, message: str) -> InputError:
+        return InputError(fault_at(self.source, at, message))
+
+    def _accept(self, name: str, given: object, at: Location) -> Scalar:
+        return self.template_file.accept(name, given, self.path.parent, self.source, at)
+
+    def _table(self, table: Mapping[str, object], *at: int | str) -> Values:
+        return {name: self._accept(name, given, [*at, name]) for name, given in table.items()}
+
+    def _values(self, axes: dict[str, list[Any]], overrides: Values) -> Iterator[Values]:
+        """Each case crossed with the matrix; `--set` beats both, and both beat `[params]`."""
+        common = self._table(self.spec.params, "params")
+        cases = [self._table(case, "cases", index) for index, case in enumerate(self.spec.cases)]
+        for index, case in enumerate(cases):
+            for name in case.keys() & axes.keys():
+                raise self._fault(["cases", index, name], "is in [matrix] too; keep one of them")
+        columns = [
+            [self._accept(name, given, ["matrix", name]) for given in values]
+            for name, values in axes.items()
+        ]
+        for case, row in product(cases or [{}], product(*columns)):
+            yield common | case | dict(zip(axes, row, strict=True)) | overrides
+
+    def _exclusions(self) -> dict[tuple[str, ...], set[tuple[Scalar, ...]]]:
+        """By the names that they test, so that a case costs one look-up for each such set."""
+        excluded: dict[tuple[str, ...], set[tuple[Scalar, ...]]] = {}
+        declared = self.template_file.head.params
+        for index, table in enumerate(self.spec.exclude):
+            for name in table.keys() - declared.keys():
+                hint = suggest(name, declared)
+                raise self._fault(["exclude", index, name], f"is not a declared parameter; {hint}")
+            values = self._table(table, "exclude", index)
+            excluded.setdefault(tuple(values), set()).add(tuple(values.values()))
+        return excluded
+
+    def _planned(self, given: list[Values]) -> list[Case]:
+        planner, excluded, cases = Planner(self.template), self._exclusions(), []
+        for accepted in given:
+            values = planner.complete(accepted)
+            if not any(tuple(map(values.get, names)) in rows for names, rows in excluded.items()):
+                plan = planner.plan(values)
+                cases.append(Case(values, plan.digest, tuple(sorted(plan.needs))))
+        if not cases:
+            raise self._fault(["exclude"], "leaves no case to run")
+        return cases
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(sorted({need for case in self.cases for need in case.needs}))
+
+    def jobs(self, seed: int, hosts: Sequence[str] = ()) -> list[Job]:
+        """In running order: repeat by repeat, each shuffled, so that drift hits all cases alike.
+
+        With `hosts`, the whole batch goes to each of them.
+        """
+        check_size(self.source, len(self.cases) * self.spec.repeats * max(len(hosts), 1))
+        shuffler, order, jobs = random.Random(seed), list(self.cases), list[Job]()
+        # A paired group needs one host that can run all of it.
+        together = self.needs if self.spec.paired else None
+        for host, repeat in product(hosts or [""], range(1, self.spec.repeats + 1)):
+            shuffler.shuffle(order)
+            for case in order:
+                needs = together or case.needs
+                jobs.append(Job(len(jobs) + 1, repeat, case.plan, case.params, needs, host or None))
+        return jobs

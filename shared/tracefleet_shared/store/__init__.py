@@ -1,0 +1,28 @@
+"""Where bundles and verdicts are kept: `s3://bucket/prefix` or `file:///dir`."""
+
+from pathlib import Path
+from urllib.parse import unquote
+
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.settings import without_password
+from tracefleet_shared.store.base import MissingError, Store
+
+__all__ = ["MissingError", "Store", "open_store"]
+
+
+def open_store(url: str) -> Store:
+    """Makes no request; `Store.check` does."""
+    scheme, _, rest = url.partition("://")
+    if scheme == "file" and rest.startswith("/"):
+        from tracefleet_shared.store.file import FileStore
+
+        return FileStore(Path(unquote(rest)))
+    bucket, _, prefix = rest.partition("/")
+    if scheme == "s3" and bucket and not {"@", ":"} & set(bucket):
+        from tracefleet_shared.store.s3 import S3Store
+
+        return S3Store(bucket, "/".join(step for step in prefix.split("/") if step not in "."))
+    raise InputError(
+        f"{without_password(url)!r} is not a store's address; write s3://bucket/prefix or "
+        "file:///absolute/dir (an S3 server's address and keys go in the AWS_* variables)"
+    )

@@ -1,0 +1,79 @@
+"""A batch's manifest and job lists in the store, and the ways in which people name a batch."""
+
+import re
+
+from tracefleet_shared import ids
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.spec.manifest import Job, Manifest
+from tracefleet_shared.store import layout
+from tracefleet_shared.store.base import MissingError, Store
+from tracefleet_shared.stored import DamagedError
+
+
+def write_jobs(store: Store, batch: str, first: int, lines: list[bytes]) -> bool:
+    return store.create(layout.job_list(batch, first), (line + b"\n" for line in lines))
+
+
+def write_manifest(store: Store, manifest: Manifest) -> bool:
+    """After its job list: a batch exists once this does."""
+    created = store.create(layout.manifest(manifest.batch), [manifest.encode()])
+    if created:
+        store.create(layout.name_entry(manifest.name, manifest.submitted, manifest.batch), [b"\n"])
+    return created
+
+
+def read_manifest(store: Store, batch: str) -> Manifest:
+    if (data := store.get(layout.manifest(batch))) is None:
+        raise MissingError(f"the store {store.url} has no batch {batch}")
+    return Manifest.decode(data, f"the batch {batch}")
+
+
+def read_parts(store: Store, batch: str) -> dict[int, list[Job]]:
+    """Each job list, by its first number, in order."""
+    names = (
+        key.rpartition("/")[2].removesuffix(".jsonl") for key in store.list(layout.job_lists(batch))
+    )
+    parts = {}
+    for first in sorted(int(name) for name in names if name.isdecimal()):
+        lines = b"".join(store.stream(layout.job_list(batch, first))).splitlines()
+        parts[first] = [Job.decode(line) for line in lines]
+    if 1 not in parts:
+        raise DamagedError(f"the store has lost the job list of the batch {batch}")
+    return parts
+
+
+def read_jobs(store: Store, batch: str) -> list[Job]:
+    return [job for jobs in read_parts(store, batch).values() for job in jobs]
+
+
+def batch_ids(store: Store, prefix: str = "") -> list[str]:
+    names = (key.removeprefix(layout.BATCHES) for key in store.list(layout.BATCHES + prefix))
+    return sorted(name[:-5] for name in names if re.fullmatch(rf"{ids.BATCH}\.json", name))
+
+
+def resolve(store: Store, reference: str) -> str:
+    """A batch's id, from the id, a name (its newest batch) or a unique start of the id."""
+    if re.fullmatch(ids.BATCH, reference) and store.exists(layout.manifest(reference)):
+        return reference
+    if entries := store.list(layout.named(reference)):
+        return max(entries).rpartition("-")[2]
+    found = batch_ids(store, reference) if re.fullmatch(r"[0-9a-f]{1,12}", reference) else []
+    if len(found) > 1:
+        raise InputError(
+            f"{reference!r} starts several ids: {', '.join(found[:5])}; type more of it"
+        )
+    if not found:
+        raise MissingError(
+            f"the store {store.url} has no batch with the id or name {reference!r}; "
+            "`tracefleet batches` lists them"
+        )
+    return found[0]
+
+
+def resolve_any(store: Store, reference: str) -> tuple[str, int | None, str | None]:
+    """The batch, job number and run in `BATCH`, `BATCH.17` or `BATCH.17.8d02c4e1`."""
+    match = re.fullmatch(r"(.+?)\.(\d{1,9})(\.[0-9a-f]{8})?", reference)
+    if not match or store.list(layout.named(reference)):
+        return resolve(store, reference), None, None
+    batch, number = resolve(store, match[1]), int(match[2])
+    return batch, number, match[3] and ids.job(batch, number) + match[3]

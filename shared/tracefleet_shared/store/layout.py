@@ -1,0 +1,72 @@
+"""The store's keys. They are made of ids and digests only, never of users' text."""
+
+import hashlib
+from datetime import datetime
+
+from tracefleet_shared import ids, inputs
+
+BATCHES = "batches/"
+BUNDLES = "bundles/"
+
+
+def manifest(batch: str) -> str:
+    return f"{BATCHES}{batch}.json"
+
+
+def job_lists(batch: str) -> str:
+    return f"jobs/{batch}/"
+
+
+def job_list(batch: str, first: int) -> str:
+    """The jobs that were submitted, or added by one `retry`, numbered from `first`."""
+    return f"{job_lists(batch)}{first}.jsonl"
+
+
+def named(name: str) -> str:
+    return f"names/{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}/"
+
+
+def name_entry(name: str, submitted: datetime, batch: str) -> str:
+    """The last key under a name is its newest batch."""
+    return f"{named(name)}{submitted:%Y%m%dT%H%M%S%f}-{batch}"
+
+
+def input_archive(digest: str) -> str:
+    return f"inputs/{inputs.file_name(digest)}"
+
+
+def bundles(batch: str) -> str:
+    return f"{BUNDLES}{batch}/"
+
+
+def bundle(run: str) -> str:
+    return f"{bundles(ids.job_of(run)[0])}{run}/bundle.tar.zst"
+
+
+def commit(run: str) -> str:
+    return f"{bundles(ids.job_of(run)[0])}{run}/commit.json"
+
+
+def verdicts(batch: str) -> str:
+    return f"verdicts/{batch}/"
+
+
+def verdict(job: str) -> str:
+    return f"{verdicts(ids.job_of(job)[0])}{job}.json"
+
+
+def earlier_verdict(job: str, content: bytes) -> str:
+    return f"history/{ids.job_of(job)[0]}/{job}/{hashlib.sha256(content).hexdigest()[:16]}.json"
+
+
+def report(run: str) -> str:
+    return f"reports/{ids.job_of(run)[0]}/{run}.html"
+
+
+def log(run: str) -> str:
+    return f"reports/{ids.job_of(run)[0]}/{run}.log"
+
+
+def index(batch: str) -> str:
+    """A cache of the batch's verdicts, which may be deleted at any time."""
+    return f"indexes/{batch}.jsonl.zst"

@@ -1,0 +1,214 @@
+"""What a host does when it is woken: claim and run jobs until there is none for it."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tracefleet_shared import ids, logs
+from tracefleet_shared.errors import BusyError, InputError, UnreachableError
+from tracefleet_shared.evidence.record import JobRef
+from tracefleet_shared.evidence.seal import SEAL
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.host_ledger import Claim, HostLedger
+from tracefleet_shared.queue.rows import Advert, Lane, Standing
+from tracefleet_shared.spec.manifest import Manifest
+from tracefleet_worker.host.agent.attempt import Attempt
+from tracefleet_worker.host.agent.heartbeat import Heartbeat
+from tracefleet_worker.host.agent.input_cache import InputCache
+from tracefleet_worker.host.agent.outbox import Outbox
+from tracefleet_worker.host.agent.reporting import Reporter
+from tracefleet_worker.host.agent.shipper import Parcel, Shipper
+from tracefleet_worker.host.engine import holder, quarantine
+from tracefleet_worker.host.engine.failure import (
+    PreflightError,
+    RunEnded,
+    UnfitError,
+    UnrecoveredError,
+)
+from tracefleet_worker.host.engine.holder import Holder
+from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.order import Order
+from tracefleet_worker.host.engine.preflight import disk_problem
+from tracefleet_worker.host.engine.recovery import BOTH_DIED, ensure_recovered, seal_interrupted
+from tracefleet_worker.host.engine.run import execute
+from tracefleet_worker.host.engine.session import session, turn
+
+_RUNS_BEHIND = 2
+_LONGEST_PAUSE = 60.0
+
+
+class Agent:
+    def __init__(
+        self,
+        host: Host,
+        advert: Advert,
+        ledger: HostLedger,
+        outbox: Outbox,
+        heartbeat: Heartbeat,
+        shipper: Shipper,
+        reporter: Reporter,
+        inputs: InputCache,
+    ) -> None:
+        self._host, self._advert, self._ledger, self._outbox = host, advert, ledger, outbox
+        self._heartbeat, self._shipper = heartbeat, shipper
+        self._reporter, self._inputs = reporter, inputs
+        self._token = secrets.token_hex(4)
+        self._unreadable: set[str] = set()
+        self._caught_up = False
+        # Before the next claim, after faults that use no attempt and would otherwise spin.
+        self._pause = 0.0
+
+    def work(self) -> None:
+        outage = logs.Outage("claiming")
+        with suppress(RunEnded):
+            while not self._host.signals.received:
+                try:
+                    if not self._step():
+                        return
+                    outage.over()
+                except UnreachableError as error:
+                    outage.failed(error)
+                    self._wait(lambda: False, 0.25)
+
+    def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> None:
+        self._host.loop.until(lambda: done() or self._host.signals.received, seconds)
+
+    def _step(self) -> bool:
+        """Tells whether there may be more to do."""
+        if not self._caught_up:
+            self._catch_up()
+        self._reporter.flush()
+        if self._pause:
+            self._wait(lambda: False, self._pause)
+        self._wait(lambda: self._shipper.behind() < _RUNS_BEHIND)
+        standing = self._ledger.standing()
+        if standing.open_run and not standing.open_run.endswith(self._token):
+            self._reporter.gave_up(
+                standing.open_run, "counted", "the worker died before the run began"
+            )
+            return True
+        if obstacle := self._obstacle():
+            return self._stand_down(obstacle)
+        lanes = self._rank(standing)
+        if self._host.signals.received or not (lanes or standing.open_run):
+            self._pause = 0
+            return self._stand_down("")
+        try:
+            self._take(lanes[0] if lanes else Lane("", ""))
+        except UnrecoveredError as error:
+            return self._stand_down(str(error))
+        except BusyError:
+            self._wait_for_session()
+        return True
+
+    def _catch_up(self) -> None:
+        """Account for what an earlier engine left, before anything new is claimed."""
+        host = self._host
+        if not all((path / SEAL).exists() for path in self._outbox.waiting().values()):
+            with session(host, self._who(), wait=True), turn(host, wait=True):
+                with suppress(UnrecoveredError):
+                    ensure_recovered(host.state)
+                for run, path in self._outbox.waiting().items():
+                    if not (path / SEAL).exists() and not seal_interrupted(path, BOTH_DIED, []):
+                        self._outbox.drop(run)
+        waiting = self._outbox.waiting()
+        for run in self._ledger.uploading() - waiting.keys():
+            self._ledger.lose_upload(run, f"the sealed run is gone from {host.config.name}'s disk")
+        for run, path in waiting.items():
+            self._reporter.found_sealed(run, path)
+        self._caught_up = True
+
+    def _who(self, operator: str = "tracefleet", what: str = "the worker") -> Holder:
+        return Holder.now(operator, what)
+
+    def _obstacle(self) -> str | None:
+        held = quarantine.current(self._host.state)
+        return str(held) if held else disk_problem(self._host.config, self._host.state)
+
+    def _stand_down(self, obstacle: str) -> bool:
+        if self._heartbeat.report(obstacle) and obstacle:
+            self._ledger.release_groups()
+        return False
+
+    def _wait_for_session(self) -> None:
+        """With no job claimed, so that another host may take it meanwhile."""
+        host, state = self._host, self._host.state
+        rival = holder.current(state.session_holder, state.session_lock) or "another process"
+        self._heartbeat.report(f"busy: the session is held by {rival}")
+        with (
+            host.loop.watching(self._end_wait_on_signal),
+            session(host, self._who(), wait=True),
+            turn(host, wait=True),
+        ):
+            pass
+
+    def _end_wait_on_signal(self) -> None:
+        if self._host.signals.received:
+            raise RunEnded("signal", "the worker is stopping")
+
+    def _rank(self, standing: Standing) -> list[Lane]:
+        manifests: dict[str, Manifest] = {}
+        for batch in {lane.batch for lane in standing.lanes} - self._unreadable:
+            try:
+                manifests[batch] = self._ledger.manifest(batch)
+            except InputError as error:
+                logs.warning("passing over a batch", batch=batch, error=error)
+                self._unreadable.add(batch)
+        return policy.rank(standing, manifests, self._host.config.name, self._advert)
+
+    def _take(self, lane: Lane) -> None:
+        host = self._host
+        with session(host, self._who()), turn(host):
+            ensure_recovered(host.state)
+            self._heartbeat.report("")
+            claim = self._ledger.claim(lane, self._token)
+            # Kept until now, so that a claim whose answer was lost is asked again.
+            self._token = secrets.token_hex(4)
+            if claim:
+                self._attempt(claim)
+
+    def _attempt(self, claim: Claim) -> None:
+        attempt = self._heartbeat.attempt = Attempt(self._host, self._ledger, claim.run)
+        fault = None
+        try:
+            with self._host.loop.watching(attempt.check):
+                fault = self._execute(claim, attempt)
+        except (RunEnded, UnreachableError) as error:
+            self._reporter.gave_up(claim.run, "free", fault := str(error))
+        except UnrecoveredError as error:
+            # Its run is in the outbox, to be sealed and shipped once the host is put right.
+            self._reporter.gave_up(claim.run, "counted", fault := str(error))
+        except InputError as error:
+            self._outbox.drop(claim.run)
+            broken = isinstance(error, PreflightError) and not isinstance(error, UnfitError)
+            self._reporter.gave_up(claim.run, "broken" if broken else "unfit", str(error))
+        finally:
+            self._heartbeat.attempt = None
+        self._pause = min(max(2 * self._pause, 0.25), _LONGEST_PAUSE) if fault else 0
+
+    def _execute(self, claim: Claim, attempt: Attempt) -> str | None:
+        """Gives the reason if the host should pause before its next claim."""
+
+        def on_directory(path: Path) -> None:
+            self._outbox.add(claim.run, path)
+            attempt.path = path
+
+        batch, job = ids.job_of(claim.run)[0], claim.job
+        manifest = self._ledger.manifest(batch)
+        order = Order(
+            plan=manifest.plan_of(job),
+            run=claim.run,
+            operator=manifest.operator,
+            fetch=self._inputs.fetch,
+            job=JobRef(batch=batch, number=job.number, repeat=job.repeat, attempt=claim.attempt),
+            lease=attempt,
+            on_directory=on_directory,
+        )
+        who = self._who(manifest.operator, f"job {ids.job(batch, job.number)} of {manifest.name}")
+        with holder.announced(self._host.state.session_holder, who):
+            self._inputs.fill(order.plan)
+            run = execute(self._host, order, who)
+        outcome = run.record.outcome
+        self._reporter.sealed(Parcel(claim.run, run.path, run.seal), outcome)
+        return outcome.reason if outcome.cause in ("tool_busy", "store_unreachable") else None

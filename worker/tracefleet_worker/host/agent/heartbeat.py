@@ -1,0 +1,74 @@
+"""The one thread that talks to Redis during a run: a beat, then a blocking read, over and over."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from tracefleet_shared import logs
+from tracefleet_shared.errors import TracefleetError, UnreachableError
+from tracefleet_shared.evidence.log import read_log
+from tracefleet_shared.queue import signals
+from tracefleet_shared.queue.connection import TIMEOUT, Connection
+from tracefleet_shared.queue.host_ledger import Beat, HostLedger
+from tracefleet_worker.host.agent.attempt import Attempt
+
+_LOG_STEP = 256 << 10
+
+
+class Heartbeat:
+    def __init__(self, ledger: HostLedger, ttl: float, on_beat: Callable[[Beat], None]) -> None:
+        self._ledger, self._on_beat = ledger, on_beat
+        self._period = ttl / 3
+        self._listening = Connection(ledger.connection.url, self._period + TIMEOUT)
+        self.attempt: Attempt | None = None
+        self._obstacle = ""
+
+    def start(self) -> None:
+        threading.Thread(target=self._work, name="heartbeat", daemon=True).start()
+
+    def report(self, obstacle: str) -> bool:
+        """Say why the host takes no work, or "" once it does; tells whether that is news."""
+        if news := obstacle != self._obstacle:
+            self._obstacle = obstacle
+            logs.warning("taking no work", reason=obstacle) if obstacle else logs.info(
+                "taking work"
+            )
+            self.beat_soon()
+        return news
+
+    @property
+    def obstacle(self) -> str:
+        return self._obstacle
+
+    def beat_soon(self) -> None:
+        with suppress(UnreachableError):
+            signals.poke(self._ledger.connection, self._ledger.host)
+
+    def _work(self) -> None:
+        outage = logs.Outage("the heartbeat")
+        while True:
+            try:
+                self._beat()
+                outage.over()
+                self._listen()
+            except Exception as error:
+                if not isinstance(error, TracefleetError) and not outage.cause:
+                    logs.exception("the heartbeat failed")
+                outage.failed(error)
+                time.sleep(min(self._period / 4, 1))
+
+    def _beat(self) -> None:
+        attempt, sent = self.attempt, time.monotonic()
+        beat = self._ledger.beat(attempt.run if attempt else None, self._obstacle)
+        if attempt:
+            attempt.heard(beat, sent)
+        self._on_beat(beat)
+
+    def _listen(self) -> None:
+        match signals.receive(self._listening, self._ledger.host, self._period):
+            case ["log", run, offset, reply] if offset.isdecimal():
+                attempt, data = self.attempt, b""
+                if attempt and attempt.run == run and attempt.path and not attempt.measuring:
+                    data = read_log(attempt.path, int(offset), _LOG_STEP)
+                signals.answer_with_log(self._listening, reply, data)

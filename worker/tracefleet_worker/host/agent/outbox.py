@@ -1,0 +1,79 @@
+"""The worker's own part of the state folder: who it is, and the runs that it still owes the store.
+
+An entry is a link to a run's directory. It is made before the run and moves to `shipped/` only
+after the commit marker is in the store, so no restart loses a sealed run.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tracefleet_shared import ids
+from tracefleet_shared.durable import sync, write_file
+from tracefleet_shared.errors import BusyError
+from tracefleet_worker.flock import lock_file, try_lock
+from tracefleet_worker.host.engine.failure import PreflightError
+from tracefleet_worker.host.engine.state import State, user_name
+
+# A worker that was just killed leaves its guardian or engine cleaning up.
+_PREDECESSOR_SECONDS = 10
+
+
+class Outbox:
+    def __init__(self, state: State) -> None:
+        self.folder = state.folder / "worker"
+        self.inputs = self.folder / "inputs"
+        self.joined = self.folder / "joined"
+        self._waiting = self.folder / "outbox"
+        self._shipped = self.folder / "shipped"
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """As the one worker of this state folder."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        if (owner := self.folder.lstat().st_uid) != os.geteuid():
+            raise PreflightError(
+                f"{self.folder} is {user_name(owner)}'s; run the worker as that user"
+            )
+        for folder in (self.inputs, self._waiting, self._shipped):
+            folder.mkdir(exist_ok=True)
+        sync(self.folder)
+        deadline = time.monotonic() + _PREDECESSOR_SECONDS
+        with lock_file(self.folder / "worker.lock") as lock:
+            while not try_lock(lock):
+                if time.monotonic() > deadline:
+                    raise BusyError(f"another worker is using the state_dir {self.folder.parent}")
+                time.sleep(0.05)
+            yield
+
+    def identity(self) -> str:
+        path = self.folder / "identity"
+        if not path.exists():
+            write_file(path, [secrets.token_hex(8).encode()])
+        return path.read_text()
+
+    def add(self, run: str, path: Path) -> None:
+        (self._waiting / run).symlink_to(path)
+        sync(self._waiting)
+
+    def drop(self, run: str) -> None:
+        (self._waiting / run).unlink(missing_ok=True)
+
+    def waiting(self) -> dict[str, Path]:
+        """The oldest first."""
+        return {link.name: link.readlink() for link in _by_age(self._waiting)}
+
+    def mark_shipped(self, run: str) -> None:
+        (self._waiting / run).replace(self._shipped / run)
+        os.utime(self._shipped / run, follow_symlinks=False)
+
+    def shipped_before(self, moment: float) -> list[Path]:
+        return [link for link in _by_age(self._shipped) if link.lstat().st_mtime < moment]
+
+
+def _by_age(folder: Path) -> list[Path]:
+    links = (link for link in folder.iterdir() if ids.is_run(link.name))
+    return sorted(links, key=lambda link: link.lstat().st_mtime_ns)

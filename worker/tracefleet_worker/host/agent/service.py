@@ -1,0 +1,156 @@
+"""The host worker: a Celery worker with one task, run inside the guarded engine process."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+
+from celery.exceptions import WorkerShutdown
+
+from tracefleet_shared import logs
+from tracefleet_shared.errors import BusyError, InputError, UnreachableError
+from tracefleet_shared.queue import messages
+from tracefleet_shared.queue.connection import Connection
+from tracefleet_shared.queue.host_ledger import Beat, HostLedger
+from tracefleet_shared.queue.rows import Advert
+from tracefleet_shared.spec.host import HostConfig
+from tracefleet_shared.store import open_store
+from tracefleet_worker.host.agent.agent import Agent
+from tracefleet_worker.host.agent.heartbeat import Heartbeat
+from tracefleet_worker.host.agent.input_cache import InputCache
+from tracefleet_worker.host.agent.outbox import Outbox
+from tracefleet_worker.host.agent.reporting import Reporter
+from tracefleet_worker.host.agent.shipper import Shipper
+from tracefleet_worker.host.engine import perf_probe
+from tracefleet_worker.host.engine.environment import workload_user
+from tracefleet_worker.host.engine.facts import host_facts
+from tracefleet_worker.host.engine.holder import Holder
+from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.recovery import ensure_recovered
+from tracefleet_worker.host.engine.session import session, turn
+from tracefleet_worker.versions import host_versions
+
+_LAST_UPLOADS_SECONDS = 20.0
+
+
+def _advert(config: HostConfig) -> Advert:
+    offers = set(config.offers)
+    for offer, system in (("collector:perf", False), ("collector:perf-system", True)):
+        if perf_probe.problem(config, system=system):
+            break
+        offers.add(offer)
+    return Advert(
+        tags=config.tags,
+        offers=frozenset(offers),
+        versions=host_versions(),
+        hostname=socket.gethostname(),
+        cpu=host_facts().cpu,
+        separate_user=workload_user(config).separate,
+        simulated=config.simulate is not None,
+    )
+
+
+class Service:
+    def __init__(self, host: Host, outbox: Outbox, redis_url: str, store_url: str) -> None:
+        self._host, self._outbox, self._name = host, outbox, host.config.name
+        connection = Connection(redis_url)
+        self._store = open_store(store_url)
+        self._advert = _advert(host.config)
+        self._ledger = ledger = HostLedger(connection, self._name, outbox.identity())
+        self._messages = messages.Messages(connection)
+        self._heartbeat = Heartbeat(ledger, host.config.lease_ttl, self._on_beat)
+        self._shipper = shipper = Shipper(host, outbox, self._store, ledger, self._messages)
+        self._reporter = Reporter(ledger, self._messages, shipper)
+        inputs = InputCache(host, self._store, outbox.inputs)
+        self._agent = Agent(
+            host, self._advert, ledger, outbox, self._heartbeat, shipper, self._reporter, inputs
+        )
+        self._idle = False
+        self._usurped = False
+
+    def run(self) -> None:
+        self._host.signals.grace = self._host.config.stop_grace
+        if not self._join():
+            return
+        self._heartbeat.start()
+        self._shipper.start()
+        logs.info("ready", host=self._name, offers=sorted(self._advert.offers))
+        url, queue = self._ledger.connection.url, messages.host_queue(self._name)
+        self._host.signals.on_stop = self._on_stop
+        with suppress(WorkerShutdown):
+            self._on_wake()
+            messages.serve(url, queue, {messages.WAKE: self._on_wake})
+        self._idle = False
+        if self._usurped:
+            raise self._name_taken()
+        self._leave()
+
+    def _join(self) -> bool:
+        """A wrong address fails at once; a host that has joined before waits out an outage."""
+        outage = logs.Outage("joining the lab")
+        while not self._host.signals.received:
+            try:
+                if not self._outbox.joined.exists():
+                    self._ledger.connection.now()
+                    self._store.check()
+                if not self._ledger.register(self._advert, self._host.config.lease_ttl):
+                    raise self._name_taken()
+            except UnreachableError as error:
+                if not self._outbox.joined.exists():
+                    raise
+                outage.failed(error)
+                self._host.loop.settle(lambda: self._host.signals.received, 0.5)
+            else:
+                self._outbox.joined.touch()
+                return True
+        return False
+
+    def _name_taken(self) -> InputError:
+        return InputError(
+            f"a worker with another state_dir is in the lab as {self._name!r}; "
+            "give this host a name of its own in its file"
+        )
+
+    def _on_wake(self) -> None:
+        self._idle = False
+        try:
+            self._agent.work()
+        except Exception:
+            # Its state is unknown now; the guardian cleans up and starts a fresh engine.
+            logs.exception("the engine failed")
+            os._exit(os.EX_SOFTWARE)
+        self._idle = True
+        if self._host.signals.received:
+            self._on_stop()
+
+    def _on_stop(self) -> None:
+        if self._idle:
+            self._idle = False
+            raise WorkerShutdown(0)
+
+    def _on_beat(self, beat: Beat) -> None:
+        if beat.standing == "unknown":
+            self._ledger.register(self._advert, self._host.config.lease_ttl)
+            self._messages.wake([self._name])
+        elif beat.standing == "usurped" and not self._usurped:
+            self._usurped = True
+            os.kill(os.getpid(), signal.SIGINT)
+        elif self._idle and (beat.work_waits or self._heartbeat.obstacle):
+            # So that work goes on when a message was lost and no controller runs.
+            self._messages.wake([self._name])
+
+    def _leave(self) -> None:
+        with suppress(UnreachableError):
+            self._reporter.flush()
+            self._host.loop.settle(lambda: not self._shipper.behind(), _LAST_UPLOADS_SECONDS)
+            self._ledger.leave()
+        logs.info("stopped", host=self._name, unshipped=len(self._outbox.waiting()))
+
+
+def serve_host(host: Host, outbox: Outbox, redis_url: str, store_url: str) -> None:
+    # The hardware is put right first, whether or not the lab can be reached.
+    if host.state.journal.exists():
+        who = Holder.now("tracefleet", "recovering")
+        with suppress(BusyError), session(host, who), turn(host):
+            ensure_recovered(host.state)
+    Service(host, outbox, redis_url, store_url).run()

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import redis
 from celery import Celery
+from celery.app.trace import setup_worker_optimizations
 from kombu.exceptions import KombuError
 
 from tracefleet_shared.errors import UnreachableError
@@ -86,6 +87,7 @@ def serve(
     app = make_app(url)
     for name, handler in tasks.items():
         app.task(name=name, shared=False)(_as_function(handler))
+    setup_worker_optimizations(app, queue)
     worker = app.WorkController(
         hostname=queue,
         queues=[queue],

@@ -1,9 +1,21 @@
-"""What the store alone tells: batches and their verdicts."""
+"""What the store alone tells. Nothing here needs Redis or writes to the store."""
 
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Unpack
+
+from tracefleet import bundles, catalogue, records, snapshot
+from tracefleet.bundles import Checked
+from tracefleet.catalogue import StoredBatch
+from tracefleet.compare import sides
+from tracefleet.compare.answer import Comparison
 from tracefleet.links import Links
-from tracefleet.records import read_records
+from tracefleet.selection import Filters, Selection
+from tracefleet.summary import Summary
+from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.store import batches
+from tracefleet_shared.store import batches as stored
 
 
 class Results:
@@ -11,12 +23,88 @@ class Results:
 
     _links: Links
 
-    def verdicts(self, batch: str) -> list[Verdict]:
-        """One entry for each job of a batch, given by its id, a start of its id, or its name."""
+    def batches(self, limit: int | None = 20) -> list[StoredBatch]:
+        """The store's batches, newest first; with `limit=None`, all of them."""
         store = self._links.store
-        manifest = batches.read_manifest(store, batches.resolve(store, batch))
-        records = read_records(store, manifest.batch)
-        return [
-            records.get(job.number) or manifest.without_run(job, "pending", "not finished")
-            for job in batches.read_jobs(store, manifest.batch)
-        ]
+        newest = catalogue.newest_first(store)[:limit]
+        return list(store.each(catalogue.Catalogue(store).describe, newest))
+
+    def verdicts(self, batch: str, **filters: Unpack[Filters]) -> list[Verdict]:
+        """One entry for each job of a batch, in order; a job that has no record is `pending`.
+
+        The filters are `host`, `state` and `warning` (each a word or several), `params` (names
+        with a value or several) and `latest=True`, which hides the jobs that a retry replaced.
+        """
+        return list(self.iter_verdicts(batch, **filters))
+
+    def iter_verdicts(self, batch: str, **filters: Unpack[Filters]) -> Iterator[Verdict]:
+        """`verdicts` one at a time, for a batch that is too large to hold."""
+        store = self._links.store
+        found, number, _ = stored.resolve_any(store, batch)
+        manifest, jobs = stored.read_manifest(store, found), stored.read_jobs(store, found)
+        selection = Selection(found, jobs, **filters)
+        if number is None:
+            verdicts = records.each_verdict(store, manifest, jobs)
+        else:
+            job = records.job_in(jobs, found, number)
+            verdicts = iter([records.read_verdict(store, manifest, job)])
+        return (v for v in verdicts if not selection.narrows or selection.matches(Summary.of(v)))
+
+    def fetch(
+        self,
+        what: str,
+        folder: str | os.PathLike[str],
+        *,
+        all_attempts: bool = False,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> list[Checked]:
+        """Download and verify a batch's, a job's or one run, each into `folder/RUN`.
+
+        A run appears whole or not at all, and nothing is overwritten. `all_attempts` adds the
+        runs that were sealed but not accepted.
+        """
+        return bundles.fetch(self._links.store, what, Path(folder), all_attempts, on_progress)
+
+    def audit(
+        self, what: str | None = None, *, on_progress: Callable[[int, int], object] | None = None
+    ) -> list[Checked]:
+        """Hash the bundles of a batch, a job, a run or the whole store again."""
+        return bundles.audit(self._links.store, what, on_progress)
+
+    def compare(
+        self,
+        batch: str,
+        *,
+        by: str | None = None,
+        baseline: str | None = None,
+        metrics: Collection[str] = (),
+        confidence: float = 0.95,
+    ) -> Comparison:
+        """The change in each metric between a parameter's values, or since another batch.
+
+        `by` is `"NAME"`, or `"NAME=VALUE"` to choose the value that the others are set against.
+        """
+        # SciPy takes a second to load.
+        from tracefleet.compare.measure import compare
+
+        if by and baseline:
+            raise InputError("compare either by a parameter or with a baseline batch, not both")
+        ours = self._snapshot(batch)
+        if baseline:
+            found = sides.by_batch(ours, self._snapshot(baseline))
+        else:
+            found = sides.by_parameter(ours, by)
+        names = [metrics] if isinstance(metrics, str) else metrics
+        return compare(ours.manifest.batch, found, names, confidence)
+
+    def report(self, batch: str, *, by: str | None = None, baseline: str | None = None) -> str:
+        """The dashboard's page of a batch, as HTML that needs no other file."""
+        from tracefleet.web.report import report
+
+        if by and baseline:
+            raise InputError("compare either by a parameter or with a baseline batch, not both")
+        return report(self._snapshot(batch), by, self._snapshot(baseline) if baseline else None)
+
+    def _snapshot(self, batch: str) -> snapshot.Snapshot:
+        store = self._links.store
+        return snapshot.take(store, stored.resolve(store, batch))

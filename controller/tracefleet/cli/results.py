@@ -1,37 +1,262 @@
 """The commands that read results from the store."""
 
-from typing import TYPE_CHECKING
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracefleet.cli.options import with_lab
 from tracefleet_shared import console
+from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.text import counted
 
 if TYPE_CHECKING:
+    from tracefleet.bundles import Checked
     from tracefleet.lab import Lab
     from tracefleet_shared.evidence.verdict import Verdict
 
+_LISTED_BATCHES = 20
 
-def print_verdicts(verdicts: "list[Verdict]") -> None:
+by_option = click.option(
+    "--by",
+    metavar="NAME[=VALUE]",
+    help="The parameter to compare by, or `host`; VALUE is the baseline.",
+)
+baseline_option = click.option("--baseline", metavar="BATCH", help="Compare with another batch.")
+
+
+class Percentage(click.ParamType[float]):
+    name = "percent"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        # The sign is required: a bare 0.02 could mean either of two things.
+        number = str(value).removesuffix("%").strip()
+        if not str(value).endswith("%") or not number.replace(".", "", 1).isdecimal():
+            self.fail(f"{value!r} is not a percentage; write it as in 2% or 0.5%", param, ctx)
+        return float(number) / 100
+
+
+def print_verdicts(verdicts: "Iterable[Verdict]", metrics: tuple[str, ...] = ()) -> None:
+    from tracefleet.cli.verdict_table import print_summaries
+    from tracefleet.summary import Summary, kinds_of
+
+    summaries = [Summary.of(verdict) for verdict in verdicts]
+    known = kinds_of(summaries)
+    for name in metrics:
+        if known and name not in known:
+            raise InputError(f"no run has the metric {name!r}; {suggest(name, known)}")
+    if summaries:
+        print_summaries(summaries, metrics)
+
+
+def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
     from tracefleet.cli.table import print_table
 
-    rows = ((v.job, v.host, v.capture, v.integrity, v.analysis, v.reason or "") for v in verdicts)
-    print_table(("job", "host", "capture", "integrity", "analysis", "why"), rows)
+    found = lab.batches(limit)
+    if as_json:
+        console.say_json(
+            [asdict(b) | {"submitted": b.submitted and b.submitted.isoformat()} for b in found]
+        )
+    elif not found:
+        console.note("The store has no batch yet; `tracefleet submit` queues one.")
+    else:
+        header = ("batch", "name", "operator", "submitted (UTC)", "jobs", "good", "pending", "")
+        rows = (
+            (
+                *(b.batch, b.name, b.operator, b.submitted and f"{b.submitted:%Y-%m-%d %H:%M}"),
+                *(b.jobs, b.good, b.pending, b.problem or "simulated" * b.simulated),
+            )
+            for b in found
+        )
+        print_table(header, rows, right=(4, 5, 6))
+        if len(found) == limit:
+            console.note(f"These are the newest {limit}; `tracefleet batches --all` lists all.")
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1), default=_LISTED_BATCHES, show_default=True)
+@click.option("--all", "every", is_flag=True, help="List every batch.")
+@console.json_option
+@with_lab
+def batches(lab: "Lab", limit: int, every: bool, as_json: bool) -> None:
+    """List the batches in the store, newest first."""
+    _print_batches(lab, None if every else limit, as_json)
+
+
+@click.command()
+@click.argument("batch", required=False)
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json", "jsonl", "csv", "junit"]), default=None
+)
+@click.option("--host", multiple=True, metavar="NAME", help="Only this host's jobs.")
+@click.option("--param", multiple=True, metavar="NAME=VALUE", help="Only jobs with this value.")
+@click.option(
+    "--state", multiple=True, metavar="WORD", help="Such as pending, failed, invalid or not_good."
+)
+@click.option("--warning", multiple=True, metavar="CODE", help="Only with this warning, or `any`.")
+@click.option("--latest", is_flag=True, help="Hide the jobs that a retry replaced.")
+@click.option("--metric", multiple=True, metavar="NAME", help="A metric for the table to show.")
+@console.json_option
+@with_lab
+def verdicts(
+    lab: "Lab",
+    batch: str | None,
+    form: str | None,
+    param: tuple[str, ...],
+    metric: tuple[str, ...],
+    as_json: bool,
+    **filters: Any,
+) -> int:
+    """Print a batch's verdicts, from the store alone.
+
+    Exits 1 unless there is a verdict to list and all are good. With no BATCH, lists the batches.
+    """
+    from tracefleet.formats import FORMATS
+    from tracefleet.selection import parameter_filter
+
+    if as_json and form not in (None, "json"):
+        raise InputError(f"--json and --format {form} ask for different things")
+    form = "json" if as_json else form or "table"
+    if batch is None:
+        if form not in ("table", "json") or param or metric or any(filters.values()):
+            raise InputError("name a batch; `tracefleet batches` lists them")
+        _print_batches(lab, _LISTED_BATCHES, form == "json")
+        return 0
+    found, seen = lab.iter_verdicts(batch, params=parameter_filter(param), **filters), set[bool]()
+
+    def noted() -> "Iterator[Verdict]":
+        for verdict in found:
+            seen.add(verdict.good)
+            yield verdict
+
+    if form == "table":
+        print_verdicts(noted(), metric)
+    else:
+        # These formats are UTF-8, whatever the terminal is.
+        sys.stdout.buffer.writelines(piece.encode() for piece in FORMATS[form](noted()))
+        sys.stdout.buffer.flush()
+    if not seen:
+        console.note("No job of the batch passes these filters.")
+    return 0 if seen == {True} else 1
+
+
+def _report_checks(checked: "list[Checked]", as_json: bool, done: str) -> int:
+    from tracefleet.cli.table import print_table
+
+    counts = Counter(one.status for one in checked)
+    if as_json:
+        console.say_json([asdict(one) for one in checked])
+    elif rows := [(one.id, one.status, one.problem) for one in checked if not one.ok]:
+        print_table(("id", "status", "problem"), rows, colours={"damaged": "red", "missing": "red"})
+    intact, without = counts.pop("intact", 0), counts.pop("no run", 0)
+    others = [f"{count:,} {status}" for status, count in counts.items()]
+    others += [f"{counted(without, 'job')} with no run"] if without else []
+    (console.note if as_json else console.say)(
+        "; ".join([f"{counted(intact, 'run')} {done}", *others])
+    )
+    return 1 if counts else 0
+
+
+@click.command()
+@click.argument("what", metavar="BATCH|JOB|RUN")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path), default=".")
+@click.option("--all-attempts", is_flag=True, help="Also runs that were sealed but not accepted.")
+@console.json_option
+@with_lab
+def fetch(lab: "Lab", what: str, folder: Path, all_attempts: bool, as_json: bool) -> int:
+    """Download runs into DIR/RUN, and verify them."""
+    from tracefleet.cli.following import progress_bar
+
+    with progress_bar() as draw:
+        checked = lab.fetch(
+            what, folder, all_attempts=all_attempts, on_progress=lambda n, of: draw(n, of, "runs")
+        )
+    paths = [one.path for one in checked if one.path]
+    place = paths[0] if len(paths) == 1 else folder
+    return _report_checks(checked, as_json, f"verified in {place}") or int(not paths)
+
+
+@click.command()
+@click.argument("what", metavar="[BATCH|JOB|RUN]", required=False)
+@console.json_option
+@with_lab
+def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
+    """Hash stored bundles again and report damage; all of them unless told."""
+    from tracefleet.cli.following import progress_bar
+
+    with progress_bar() as draw:
+        checked = lab.audit(what, on_progress=lambda done, total: draw(done, total, "runs"))
+    return _report_checks(checked, as_json, "intact")
 
 
 @click.command()
 @click.argument("batch")
-@click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
+@by_option
+@baseline_option
+@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Only this metric.")
+@click.option("--confidence", type=Percentage(), default="95%", show_default=True)
+@click.option(
+    "--fail-on-regression",
+    "tolerance",
+    type=Percentage(),
+    help="Exit 1 if a whole interval is worse than this, or too few runs are usable to tell.",
+)
 @console.json_option
 @with_lab
-def verdicts(lab: "Lab", batch: str, form: str, as_json: bool) -> int:
-    """Print a batch's verdicts, from the store alone."""
-    found = lab.verdicts(batch)
-    if as_json or form == "json":
-        console.say_json([verdict.model_dump(mode="json") for verdict in found])
+def compare(lab: "Lab", batch: str, tolerance: float | None, as_json: bool, **how: Any) -> int:
+    """Tell what a parameter changes, or what changed since another batch."""
+    from tracefleet.cli.comparison_table import print_comparison
+
+    comparison = lab.compare(batch, **how)
+    gate = None if tolerance is None else comparison.gate(tolerance)
+    if as_json:
+        console.say_json(asdict(comparison) | {"gate": gate and asdict(gate)})
     else:
-        print_verdicts(found)
-    return 0 if all(verdict.good for verdict in found) else 1
+        print_comparison(comparison, gate)
+    return 0 if comparison.changes and (gate is None or gate.passed) else 1
 
 
-COMMANDS = [verdicts]
+@click.command()
+@click.argument("batch")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    default="report.html",
+    show_default=True,
+    help="The file to write, or - for stdout.",
+)
+@by_option
+@baseline_option
+@console.json_option
+@with_lab
+def report(
+    lab: "Lab", batch: str, output: Path, by: str | None, baseline: str | None, as_json: bool
+) -> None:
+    """Write a batch's plots, comparison and verdicts as one HTML file."""
+    from tracefleet_shared.durable import write_file
+
+    page = lab.report(batch, by=by, baseline=baseline).encode()
+    if str(output) == "-":
+        click.echo(page, nl=False)
+        return
+    try:
+        if output.exists() and not output.is_file():
+            output.write_bytes(page)  # A pipe or a device is written to, not replaced.
+        else:
+            write_file(output.resolve(), [page])
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}") from error
+    if as_json:
+        console.say_json({"path": str(output), "bytes": len(page)})
+    else:
+        console.note(f"Wrote {output}")
+
+
+COMMANDS = [verdicts, batches, compare, report, fetch, audit]

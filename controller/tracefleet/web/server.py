@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from starlette.applications import Starlette
-from starlette.responses import Response
-from starlette.routing import Route
 
 from tracefleet.links import Links
+from tracefleet.web.app import dashboard, is_loopback
 from tracefleet_shared.errors import InputError
 
 
@@ -28,11 +26,10 @@ def _bind(listen: str) -> socket.socket:
 
 @contextmanager
 def serving(links: Links, listen: str, metrics: Callable[[], bytes]) -> Iterator[None]:
-    app = Starlette(
-        routes=[Route("/metrics", lambda _: Response(metrics(), media_type="text/plain"))]
-    )
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
     with _bind(listen) as listener:
+        app = dashboard(links, metrics, loopback=is_loopback(listener.getsockname()[0]))
+        config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
+        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

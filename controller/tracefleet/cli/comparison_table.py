@@ -1,0 +1,67 @@
+"""A comparison for a terminal."""
+
+from tracefleet.cli.table import print_table
+from tracefleet.compare.answer import Change, Comparison, Gate, LeftOut
+from tracefleet.summary import number_text, shortened, spelled
+from tracefleet_shared import console
+from tracefleet_shared.text import counted, one_line
+
+_COLOURS = {"better": "green", "worse": "red", "too few runs": "yellow"}
+_NAMED = 4
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (
+        f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    )
+
+
+def _left_out(entry: LeftOut, batch: str) -> str:
+    jobs = [job.removeprefix(f"{batch}.") for job in entry.jobs]
+    metrics = f" of {_some(entry.metrics)}" if entry.metrics else ""
+    return f"left out{metrics}: {counted(len(jobs), 'job')} ({_some(jobs)}): {entry.reason}"
+
+
+def _print_changes(changes: list[Change]) -> None:
+    settings = list(changes[0].setting)
+    header = ["metric", *settings, "baseline", "candidate", "change", "interval", "runs", "outcome"]
+    rows = (
+        [
+            f"{c.metric} ({c.unit})" if c.unit else c.metric,
+            *(shortened(spelled(value), 24) for value in c.setting.values()),
+            number_text(c.baseline.median),
+            number_text(c.candidate.median),
+            c.change_text,
+            c.interval_text,
+            f"{c.baseline.runs}+{c.candidate.runs} {c.design if c.observations else ''}",
+            c.outcome,
+        ]
+        for c in changes
+    )
+    print_table(header, rows, right=range(1 + len(settings), 5 + len(settings)), colours=_COLOURS)
+
+
+def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
+    by_candidate: dict[str, list[Change]] = {}
+    for change in comparison.changes:
+        by_candidate.setdefault(change.candidate.label, []).append(change)
+    mark = " (simulated)" if comparison.simulated else ""
+    for candidate, changes in by_candidate.items():
+        console.say(one_line(f"{candidate} against the baseline {changes[0].baseline.label}{mark}"))
+        _print_changes(changes)
+        console.say()
+    remarks = [] if comparison.changes else ["Nothing could be compared."]
+    if comparison.intervals:
+        over = counted(comparison.intervals, "interval")
+        remarks.append(f"Medians by side; {100 * comparison.confidence:g}% confidence over {over}.")
+    if any(change.observations < 3 for change in comparison.changes):
+        remarks.append("Few runs give a wide interval or none; raise `repeats` in the batch file.")
+    remarks += [_left_out(entry, comparison.batch) for entry in comparison.left_out]
+    remarks += [f"warning: {warning}" for warning in comparison.warnings]
+    if gate:
+        limit = f"{100 * gate.tolerance:g}%"
+        remarks += [f"not ruled out: {text}" for text in gate.undecided]
+        remarks += [f"FAILED: {failure}" for failure in gate.failures]
+        remarks += [f"Passed: no whole interval is more than {limit} worse."] * gate.passed
+    for remark in remarks:
+        console.say(one_line(remark))

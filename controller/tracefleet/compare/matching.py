@@ -1,0 +1,117 @@
+"""Turns two sides' measurements into differences from which hosts' offsets have cancelled."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from tracefleet.compare import intervals
+from tracefleet.compare.intervals import Interval
+
+Design = Literal["paired", "within hosts", "across hosts"]
+
+# Pairing by repeat must find a partner for this share of the runs.
+_PAIRED_SHARE = 0.75
+
+
+class Point(NamedTuple):
+    job: str
+    host: str
+    repeat: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Matched:
+    design: Design
+    # The runs that count, and the jobs of those that found no partner.
+    before: Sequence[Point]
+    after: Sequence[Point]
+    unmatched: Sequence[str]
+    # Run against run, or stretch against stretch; across hosts there are none.
+    differences: Sequence[float] = ()
+
+    @property
+    def size(self) -> int:
+        """How many independent observations of the change there are."""
+        if self.design == "across hosts":
+            return min(len({p.host for p in side}) for side in (self.before, self.after))
+        return len(self.differences)
+
+    def estimate(self) -> float | None:
+        """For when there is no interval."""
+        if self.differences:
+            return fmean(self.differences)
+        return _mean(self.after) - _mean(self.before) if self.size else None
+
+    def interval(self, alpha: float) -> tuple[Interval, str]:
+        """With its method's name. Needs a size of two."""
+        if self.design == "across hosts":
+            before, after = (
+                [_mean(points) for points in _grouped(side, _host).values()]
+                for side in (self.before, self.after)
+            )
+            return intervals.two_samples(before, after, alpha), "Welch"
+        # Ranks need symmetry, which a mean of several runs against a single one lacks.
+        even = abs(len(self.before) - len(self.after)) <= math.sqrt(self.size)
+        if even and (ranked := intervals.signed_rank(self.differences, alpha)):
+            return ranked, "signed rank"
+        return intervals.student(self.differences, alpha), "t"
+
+
+def _host(point: Point) -> str:
+    return point.host
+
+
+def _mean(points: Sequence[Point]) -> float:
+    return math.fsum(point.value for point in points) / len(points)
+
+
+def _grouped(
+    points: Iterable[Point], key: Callable[[Point], Hashable]
+) -> dict[Hashable, list[Point]]:
+    groups = defaultdict(list)
+    for point in points:
+        groups[key(point)].append(point)
+    return groups
+
+
+def _stretches(points: Sequence[Point], count: int) -> list[float]:
+    """The means of `count` consecutive stretches of nearly one length."""
+    if count == len(points):
+        return [point.value for point in points]
+    cuts = (len(points) * index // count for index in range(count + 1))
+    return [_mean(points[start:end]) for start, end in pairwise(cuts)]
+
+
+def _within(
+    design: Design,
+    before: Sequence[Point],
+    after: Sequence[Point],
+    key: Callable[[Point], Hashable],
+) -> Matched:
+    ours, theirs = _grouped(before, key), _grouped(after, key)
+    shared, differences = [group for group in ours if group in theirs], []
+    for group in shared:
+        count = min(len(ours[group]), len(theirs[group]))
+        pairs = zip(_stretches(ours[group], count), _stretches(theirs[group], count), strict=True)
+        differences += [second - first for first, second in pairs]
+    used = [[point for group in shared for point in side.pop(group)] for side in (ours, theirs)]
+    rest = [point.job for side in (ours, theirs) for points in side.values() for point in points]
+    return Matched(design, used[0], used[1], rest, differences)
+
+
+def match(before: Sequence[Point], after: Sequence[Point]) -> Matched:
+    """The design depends on where and when runs took place, never on what they measured.
+
+    Each side is in running order, so that stretches which meet saw the same drift.
+    """
+    paired = _within("paired", before, after, lambda point: (point.host, point.repeat))
+    if len(paired.unmatched) <= (1 - _PAIRED_SHARE) * (len(before) + len(after)):
+        return paired
+    within = _within("within hosts", before, after, _host)
+    across = Matched("across hosts", before, after, ())
+    return within if within.size >= max(min(across.size, 2), across.size / 2, 1) else across

@@ -1,0 +1,97 @@
+"""Answers that are kept, and renewed in the background, so that no page waits for a slow source."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tracefleet_shared import logs
+from tracefleet_shared.errors import TracefleetError, UnreachableError
+
+Value = TypeVar("Value")
+
+# How long a page waits for a first answer, and for a newer one.
+_FIRST_SECONDS, _NEWER_SECONDS = 3.0, 0.3
+# A source that takes this much longer than usual is reported as silent.
+_OVERDUE_SECONDS = 5.0
+# A reading is followed by a rest of this many times its length.
+_REST = 4
+
+
+@dataclass(frozen=True)
+class Answer(Generic[Value]):
+    """With both, the value is from before the error. With neither, it is on its way."""
+
+    value: Value | None = None
+    error: TracefleetError | None = None
+
+
+class Kept(Generic[Value]):
+    """Read only while somebody asks: an unwatched dashboard costs the lab nothing."""
+
+    def __init__(self, source: str, read: Callable[[Value | None], Value], seconds: float) -> None:
+        self._source, self._read, self._seconds = source, read, seconds
+        self._answer = Answer[Value]()
+        self._lock, self._idle = threading.Lock(), threading.Event()
+        self._idle.set()
+        self._began = self._took = self._due = 0.0
+
+    def _renew_if_due(self) -> None:
+        with self._lock:
+            if self._idle.is_set() and time.monotonic() >= self._due:
+                self._idle.clear()
+                self._began = time.monotonic()
+                threading.Thread(target=self._renew, daemon=True).start()
+
+    def _renew(self) -> None:
+        earlier, rest = self._answer.value, min(self._seconds, 1)
+        try:
+            self._answer = Answer(self._read(earlier))
+            self._took = time.monotonic() - self._began
+            rest = max(self._seconds, _REST * self._took if earlier is not None else 0)
+        except TracefleetError as error:
+            self._answer = Answer(earlier if isinstance(error, UnreachableError) else None, error)
+        except Exception as error:
+            logs.warning("the dashboard failed", error=repr(error))
+            self._answer = Answer(earlier, TracefleetError(f"the dashboard failed: {error!r}"))
+        self._due = time.monotonic() + rest
+        self._idle.set()
+
+    def get(self) -> Answer[Value]:
+        self._renew_if_due()
+        first = self._answer.value is None and self._answer.error is None
+        patience = _FIRST_SECONDS if first else _NEWER_SECONDS
+        done = self._idle.wait(self._began + patience - time.monotonic())
+        answer, waited = self._answer, time.monotonic() - self._began
+        if not (done or first or answer.error) and waited > _OVERDUE_SECONDS + _REST * self._took:
+            silent = UnreachableError(f"{self._source} has not answered for {waited:.0f} s")
+            return Answer(answer.value, silent)
+        return answer
+
+    def wait(self) -> Value:
+        """For another background reading, which has the time."""
+        self._renew_if_due()
+        self._idle.wait()
+        answer = self._answer
+        if answer.value is None:
+            raise answer.error or UnreachableError(f"{self._source} has not answered")
+        return answer.value
+
+
+class Shelf(Generic[Value]):
+    """The `most` answers of one kind that were last asked for."""
+
+    def __init__(self, source: str, most: int, seconds: float) -> None:
+        self._source, self._most, self._seconds = source, most, seconds
+        self._kept = OrderedDict[Hashable, Kept[Value]]()
+        self._lock = threading.Lock()
+
+    def at(self, key: Hashable, read: Callable[[Value | None], Value]) -> Kept[Value]:
+        with self._lock:
+            kept = self._kept.pop(key, None) or Kept(self._source, read, self._seconds)
+            self._kept[key] = kept
+            if len(self._kept) > self._most:
+                self._kept.popitem(last=False)
+            return kept

@@ -1,0 +1,78 @@
+"""What Redis tells of the lab just now."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tracefleet import watching
+from tracefleet.lab import HostStatus
+from tracefleet.links import Links
+from tracefleet.progress import BatchStatus
+from tracefleet_shared import ids
+from tracefleet_shared.queue.rows import TimelineEntry
+
+_FINISHED_BATCHES, _ATTEMPTS = 5, 400
+
+
+@dataclass(frozen=True)
+class Attempt:
+    run: str
+    batch: str
+    # The batch's, while the ledger knows it.
+    name: str | None
+    host: str
+    operator: str
+    started: datetime
+    # For one that is running, now.
+    ended: datetime
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Live:
+    hosts: list[HostStatus]
+    queue: list[BatchStatus]
+    # Newest first.
+    timeline: list[Attempt]
+    parsers: int
+
+
+def read_live(links: Links) -> Live:
+    ledger = links.ledger
+    hosts, entries = ledger.hosts(), ledger.timeline(_ATTEMPTS)
+    ended = {entry.run for entry in entries}
+    for host in hosts:
+        if host.run and host.alive and host.run not in ended:
+            batch, number = ids.job_of(host.run)
+            for _, row in ledger.jobs(batch, [number]):
+                running = TimelineEntry(
+                    run=host.run,
+                    host=host.name,
+                    operator=ledger.manifest(batch).operator,
+                    started=row.since or host.now,
+                    ended=host.now,
+                    outcome="running",
+                )
+                entries.insert(0, running)
+    known = ledger.batches([*{ids.job_of(entry.run)[0] for entry in entries}])
+    names = {row.batch: row.name for row in known}
+    return Live(
+        hosts=[HostStatus.of(host) for host in hosts],
+        queue=watching.overview(links, _FINISHED_BATCHES),
+        timeline=[_attempt(entry, names) for entry in entries],
+        parsers=len(ledger.parsers()),
+    )
+
+
+def _attempt(entry: TimelineEntry, names: dict[str, str]) -> Attempt:
+    batch = ids.job_of(entry.run)[0]
+    started, ended = (datetime.fromtimestamp(ms / 1000, UTC) for ms in (entry.started, entry.ended))
+    return Attempt(
+        entry.run,
+        batch,
+        names.get(batch),
+        entry.host,
+        entry.operator,
+        started,
+        ended,
+        entry.outcome,
+    )

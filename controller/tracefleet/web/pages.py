@@ -1,0 +1,107 @@
+"""The dashboard's pages. With Redis or the store down, each shows what it still can."""
+
+import math
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from tracefleet.web import plots, query
+from tracefleet.web.cache import Answer
+from tracefleet.web.rendering import render
+from tracefleet.web.sources import BATCHES_A_PAGE, Sources
+from tracefleet_shared.errors import UnreachableError
+
+Value = TypeVar("Value")
+
+# Whoever can write to the store can forge a report, so it runs nothing and has no origin.
+_SANDBOX = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'self'"
+)
+
+
+class StillReading(UnreachableError):
+    def __init__(self) -> None:
+        super().__init__("This is being read from the store. The page fills in by itself.")
+
+
+def _needed(answer: Answer[Value]) -> Value:
+    if answer.value is None:
+        raise (answer.error or StillReading()).with_traceback(None)
+    return answer.value
+
+
+def page(
+    request: Request, template: str, *answers: Answer[Any], status: int = 200, **values: object
+) -> Response:
+    def link(**changes: object) -> str:
+        """This page's address with some of its query changed."""
+        kept = [(k, v) for k, v in request.query_params.multi_items() if k not in changes and v]
+        return "?" + urlencode(kept + [(k, v) for k, v in changes.items() if v is not None])
+
+    notices = {
+        f"{answer.error}{'; what is shown is from before' * (answer.value is not None)}": None
+        for answer in answers
+        if answer.error
+    }
+    text = render(template, notices=list(notices), link=link, asked=request.query_params, **values)
+    return HTMLResponse(text, status)
+
+
+class Pages:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/", self.lab),
+            Route("/batches", self.batches),
+            Route("/batches/{batch}", self.batch),
+            Route("/jobs/{job}", self.job),
+            Route("/runs/{run}/report", self.report),
+            Route("/runs/{run}/log", self.log),
+        ]
+
+    def lab(self, request: Request) -> Response:
+        live, store = self._sources.live(), self._sources.store_reachable()
+        timeline = plots.timeline(live.value.timeline) if live.value else None
+        store = Answer(None, store.error)
+        return page(request, "lab.html", live, store, live=live.value, timeline=timeline)
+
+    def batches(self, request: Request) -> Response:
+        answer = self._sources.listing(number := query.number(request, "page", 1))
+        listing = _needed(answer)
+        pages = max(math.ceil(listing.total / BATCHES_A_PAGE), 1)
+        return page(request, "batches.html", answer, listing=listing, page=number, pages=pages)
+
+    def batch(self, request: Request) -> Response:
+        answer = self._sources.batch(request.path_params["batch"])
+        batch, live = _needed(answer), self._sources.live()
+        study = self._sources.study(batch.manifest.batch, *query.comparison(request))
+        queue = live.value.queue if live.value and not live.error else []
+        return page(
+            request,
+            "batch.html",
+            *(answer, Answer(None, live.error)),
+            batch=batch,
+            progress=next((b for b in queue if b.batch == batch.manifest.batch), None),
+            study=study.value,
+            study_error=study.error,
+            chosen=query.page_of(request, batch),
+        )
+
+    def job(self, request: Request) -> Response:
+        answer = self._sources.job(request.path_params["job"])
+        job = _needed(answer)
+        log = job.log and job.log.decode(errors="backslashreplace").replace("\r\n", "\n")
+        return page(request, "job.html", answer, job=job, v=job.verdict, log=log)
+
+    def report(self, request: Request) -> Response:
+        report = self._sources.run_file(request.path_params["run"], "report")
+        return HTMLResponse(report, headers={"Content-Security-Policy": _SANDBOX})
+
+    def log(self, request: Request) -> Response:
+        return PlainTextResponse(self._sources.run_file(request.path_params["run"], "log"))

@@ -1,0 +1,57 @@
+"""What a request's query asks for: filters, a page and a comparison."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from starlette.requests import Request
+
+from tracefleet.selection import Selection, parameter_filter
+from tracefleet.snapshot import Snapshot
+from tracefleet.summary import Summary
+from tracefleet_shared.errors import InputError
+
+_MOST_A_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Page:
+    total: int
+    page: int
+    pages: int
+    verdicts: Sequence[Summary]
+
+
+def _all(request: Request, name: str) -> list[str]:
+    """A form sends its empty fields too."""
+    return [value for value in request.query_params.getlist(name) if value]
+
+
+def number(request: Request, name: str, default: int, most: int = 10**9) -> int:
+    given = request.query_params.get(name) or str(default)
+    if not (given.isdecimal() and len(given) <= 10 and 1 <= int(given) <= most):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}")
+    return int(given)
+
+
+def comparison(request: Request) -> tuple[str | None, str | None, list[str]]:
+    asked = request.query_params
+    return asked.get("by") or None, asked.get("baseline") or None, _all(request, "metric")
+
+
+def page_of(request: Request, batch: Snapshot) -> Page:
+    selection = Selection(
+        batch.manifest.batch,
+        batch.jobs,
+        host=_all(request, "host"),
+        params=parameter_filter(_all(request, "param")),
+        state=_all(request, "state"),
+        warning=_all(request, "warning"),
+        latest=request.query_params.get("latest", "") not in ("", "0", "false"),
+    )
+    chosen = batch.summaries
+    if selection.narrows:
+        chosen = [summary for summary in chosen if selection.matches(summary)]
+    page, size = number(request, "page", 1), number(request, "per_page", 50, _MOST_A_PAGE)
+    pages = max(math.ceil(len(chosen) / size), 1)
+    return Page(len(chosen), page, pages, chosen[(page - 1) * size : page * size])

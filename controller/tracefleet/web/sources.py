@@ -1,0 +1,128 @@
+"""Everything that the pages and the API show, each behind its cache."""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracefleet import catalogue, records, snapshot
+from tracefleet.catalogue import StoredBatch
+from tracefleet.links import Links
+from tracefleet.snapshot import Snapshot
+from tracefleet.web.cache import Answer, Kept, Shelf
+from tracefleet.web.live import Live, read_live
+from tracefleet.web.study import Study, study
+from tracefleet_shared import ids
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.store import MissingError, Store, batches, layout
+
+BATCHES_A_PAGE = 20
+_STORE = "the store"
+_FILE_LIMIT = 32 << 20
+
+
+@dataclass(frozen=True)
+class Listing:
+    total: int
+    batches: list[StoredBatch]
+
+
+@dataclass(frozen=True)
+class JobDetails:
+    verdict: Verdict
+    # The tail that the store keeps.
+    log: bytes | None
+    has_report: bool
+
+
+@dataclass(frozen=True)
+class _Studied:
+    study: Study
+    # Weak, so that a study does not keep a large batch in memory.
+    of: list["weakref.ref[Snapshot]"]
+
+
+class Sources:
+    def __init__(self, links: Links) -> None:
+        self._links = links
+        self._catalogue: catalogue.Catalogue | None = None
+        self._live = Kept[Live]("Redis", lambda _: read_live(links), 1)
+        self._reachable = Kept[bool](_STORE, lambda _: self._store.list("check/") == {}, 2)
+        self._listings = Shelf[Listing](_STORE, 16, 2)
+        self._ids = Shelf[str](_STORE, 256, 2)
+        self._snapshots = Shelf[Snapshot](_STORE, 6, 1)
+        self._studies = Shelf[_Studied](_STORE, 16, 1)
+        self._jobs = Shelf[JobDetails](_STORE, 64, 1)
+
+    @property
+    def _store(self) -> Store:
+        return self._links.store
+
+    def live(self) -> Answer[Live]:
+        return self._live.get()
+
+    def store_reachable(self) -> Answer[bool]:
+        return self._reachable.get()
+
+    def listing(self, page: int) -> Answer[Listing]:
+        def read(_: object) -> Listing:
+            self._catalogue = self._catalogue or catalogue.Catalogue(self._store)
+            every = catalogue.newest_first(self._store)
+            shown = every[(page - 1) * BATCHES_A_PAGE : page * BATCHES_A_PAGE]
+            return Listing(len(every), list(self._store.each(self._catalogue.describe, shown)))
+
+        return self._listings.at(page, read).get()
+
+    def _id(self, reference: str) -> Kept[str]:
+        return self._ids.at(reference, lambda _: batches.resolve(self._store, reference))
+
+    def _snapshot(self, batch: str) -> Kept[Snapshot]:
+        return self._snapshots.at(batch, lambda earlier: snapshot.take(self._store, batch, earlier))
+
+    def batch(self, reference: str) -> Answer[Snapshot]:
+        found = self._id(reference).get()
+        return self._snapshot(found.value).get() if found.value else Answer(None, found.error)
+
+    def study(
+        self, batch: str, by: str | None, baseline: str | None, metrics: Sequence[str]
+    ) -> Answer[Study]:
+        if by and baseline:
+            raise InputError("compare either by a parameter or with a baseline batch, not both")
+
+        def read(earlier: _Studied | None) -> _Studied:
+            ours = self._snapshot(batch).wait()
+            theirs = self._snapshot(self._id(baseline).wait()).wait() if baseline else None
+            of = [weakref.ref(one) for one in (ours, theirs) if one]
+            if earlier and earlier.of == of:
+                return earlier
+            return _Studied(study(ours, by, theirs, metrics), of)
+
+        answer = self._studies.at((batch, by, baseline, *metrics), read).get()
+        return Answer(answer.value.study if answer.value else None, answer.error)
+
+    def job(self, reference: str) -> Answer[JobDetails]:
+        return self._jobs.at(reference, lambda _: self._read_job(reference)).get()
+
+    def _read_job(self, reference: str) -> JobDetails:
+        store = self._store
+        batch, number, _ = batches.resolve_any(store, reference)
+        if number is None:
+            raise MissingError(f"{reference} is a batch; its first job is {batch}.1")
+        data = store.get(layout.verdict(ids.job(batch, number)))
+        record = None if data is None else records.decode(batch, number, "", data)
+        if record and not record.damaged:
+            verdict = record.verdict
+        else:
+            job = records.job_in(batches.read_jobs(store, batch), batch, number)
+            verdict = records.verdict_of(batches.read_manifest(store, batch), job, record)
+        if not verdict.run:
+            return JobDetails(verdict, None, False)
+        log = store.get(layout.log(verdict.run), _FILE_LIMIT)
+        return JobDetails(verdict, log, store.exists(layout.report(verdict.run)))
+
+    def run_file(self, run: str, what: str) -> bytes:
+        """A run's `report` or `log`."""
+        key = layout.report if what == "report" else layout.log
+        if not ids.is_run(run) or (data := self._store.get(key(run), _FILE_LIMIT)) is None:
+            raise MissingError(f"the store has no {what} of the run {run}")
+        return data

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -32,6 +32,20 @@ store_option = click.option(
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Set a parameter."
 )
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        from tracefleet_shared.spec.units import seconds
+
+        try:
+            return 0.0 if value == "0" else seconds(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 def say(text: str = "") -> None:

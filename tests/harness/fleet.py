@@ -27,9 +27,10 @@ class Fleet(Shell):
         self._starting.append(self.start(*argv, **options))
         return self._starting[-1]
 
-    def host(self, name="h1", env=None, **keys):
+    def host(self, name="h1", env=None, program=None, **keys):
         file = self.host_file(name, **{"perf": ""} | keys)
-        return self._service("tracefleet-worker", "host", "--host-config", file, log=name, env=env)
+        argv = [*(program or ["tracefleet-worker"]), "host", "--host-config", file]
+        return self._service(*argv, log=name, env=env)
 
     def parser(self, *options, env=None):
         return self._service("tracefleet-worker", "parser", *options, log="parser", env=env)

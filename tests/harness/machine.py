@@ -74,6 +74,8 @@ def clean_env(home):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("TRACEFLEET_", "AWS_"))}
     return kept | {
         "PATH": f"{BIN}:{os.environ['PATH']}",
+        # Hundreds of processes start, and each would compile the sources again.
+        "PYTHONDONTWRITEBYTECODE": "",
         "XDG_STATE_HOME": f"{home}/xdg-state",
         "TRACEFLEET_CONFIG": os.devnull,
         "TRACEFLEET_OPERATOR": "ada",

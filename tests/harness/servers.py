@@ -129,14 +129,17 @@ class S3Server(Server):
         )
 
     def answers(self):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            with self.client() as client, suppress(BotoCoreError, ClientError):
-                if not client.list_buckets()["Buckets"]:
-                    client.create_bucket(Bucket=self.bucket)
-                # SeaweedFS stalls its second write while it sets volumes up.
-                for key in ("warm/1", "warm/2", "warm/3"):
-                    client.put_object(Bucket=self.bucket, Key=key, Body=os.urandom(4096))
-                return True
+        with (
+            suppress(OSError, BotoCoreError, ClientError),
+            socket.create_connection(("127.0.0.1", self.port)),
+            self.client() as client,
+        ):
+            if not client.list_buckets()["Buckets"]:
+                client.create_bucket(Bucket=self.bucket)
+            # SeaweedFS stalls its second write while it sets volumes up.
+            for key in ("warm/1", "warm/2", "warm/3"):
+                client.put_object(Bucket=self.bucket, Key=key, Body=os.urandom(4096))
+            return True
         return False
 
     def new_url(self):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracefleet.cli.options import Duration, with_lab
+from tracefleet.cli.options import with_lab
 from tracefleet_shared import console
 from tracefleet_shared.text import counted, printable
 
@@ -22,7 +22,9 @@ _CASES_SHOWN = 40
 
 file_argument = click.argument("file", type=click.Path(path_type=Path))
 wait_option = click.option("--wait", is_flag=True, help="Wait, and print the verdicts.")
-timeout_option = click.option("--timeout", type=Duration(), help="Stop waiting after this long.")
+timeout_option = click.option(
+    "--timeout", type=console.Duration(), help="Stop waiting after this long."
+)
 
 
 def _values(assignments: tuple[str, ...]) -> dict[str, object]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracefleet.cli.options import Duration, with_lab
+from tracefleet.cli.options import with_lab
 from tracefleet_shared import console
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def drain(lab: "Lab", names: tuple[str, ...], reason: str, as_json: bool) -> Non
 
 @hosts.command()
 @names_argument
-@click.option("--for", "seconds", type=Duration(), required=True, help="Such as 2h.")
+@click.option("--for", "seconds", type=console.Duration(), required=True, help="Such as 2h.")
 @console.json_option
 @with_lab
 def reserve(lab: "Lab", names: tuple[str, ...], seconds: float, as_json: bool) -> None:

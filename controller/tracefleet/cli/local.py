@@ -56,9 +56,7 @@ def demo(as_json: bool) -> int:
     tell(
         f"\nThe evidence is in {home / 'store'}: bundles/{made.batch}/ and verdicts/{made.batch}/."
     )
-    tell(
-        "Next: `tracefleet compare demo --by kernel`, or `tracefleet local up` for a lab that stays."
-    )
+    tell("Next: `tracefleet compare demo --by kernel`, or `tracefleet local up` to keep a lab.")
     return status
 
 

@@ -25,17 +25,3 @@ def with_lab(command: Callable[..., Any]) -> Callable[..., Any]:
             return command(lab, **rest)
 
     return opened
-
-
-class Duration(click.ParamType[float]):
-    name = "duration"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        from tracefleet_shared.spec.units import seconds
-
-        try:
-            return 0.0 if value == "0" else seconds(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)

@@ -4,7 +4,6 @@ from dataclasses import asdict
 
 import click
 
-from tracefleet.cli.options import Duration
 from tracefleet_shared import console
 from tracefleet_shared.errors import UnreachableError
 
@@ -20,7 +19,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "unreachable": "red"
     help="Serve the dashboard and /metrics; on 127.0.0.1:8787 unless told. It has no login.",
 )
 @click.option(
-    "--keep", type=Duration(), default="7d", help="How long finished batches stay in Redis."
+    "--keep", type=console.Duration(), default="7d", help="How long finished batches stay in Redis."
 )
 @click.option("--create-bucket", is_flag=True, help="Make the store's bucket if it is missing.")
 @console.redis_option

@@ -102,11 +102,8 @@ def _judge(path: Path, as_json: bool, *, seal: str | None = None, write: bool = 
 
     qualification = qualify(path, seal=seal)
     verdict = qualification.verdict
-    if write:
-        try:
-            write_analysis(path, qualification)
-        except OSError as error:
-            console.note(f"warning: the report was not written: {error.strerror}")
+    if write and not write_analysis(path, qualification):
+        console.note("warning: the report could not be written")
     if as_json:
         console.say_json(verdict.model_dump(mode="json") | {"path": str(path.absolute())})
     else:

@@ -1,6 +1,7 @@
 """`tracefleet-worker`."""
 
 import os
+import socket
 from pathlib import Path
 
 import click
@@ -68,10 +69,17 @@ def host(host_config: Path | None, redis_url: str | None, store_url: str | None)
     type=click.Path(path_type=Path),
     help="A host's lease lock on this machine; nothing is parsed in its measured windows.",
 )
+@click.option(
+    "--cpu-limit", type=console.Duration(), default="30m", help="CPU time for one bundle."
+)
 @console.redis_option
 @console.store_option
 def parser(
-    concurrency: int, lease_lock: Path | None, redis_url: str | None, store_url: str | None
+    concurrency: int,
+    cpu_limit: float,
+    lease_lock: Path | None,
+    redis_url: str | None,
+    store_url: str | None,
 ) -> None:
     """Judge the lab's bundles and write their verdicts to the store."""
     from tracefleet_shared import logs
@@ -84,7 +92,26 @@ def parser(
         raise InputError(f"--lease-lock: {lease_lock.parent} is not a folder")
     logs.set_up("parser")
     window = Window(lease_lock) if lease_lock else None
-    Pool(settings.need_redis(), settings.need_store(), window).serve(concurrency)
+    Pool(settings.need_redis(), settings.need_store(), window, cpu_limit).serve(concurrency)
+
+
+@worker.command()
+@click.argument("role", type=click.Choice(["host", "parser"]))
+@host_option
+@console.redis_option
+def health(role: str, host_config: Path | None, redis_url: str | None) -> int:
+    """Exit 0 if the lab has heard from this machine's host or parser lately."""
+    from tracefleet_shared.queue.connection import Connection
+    from tracefleet_shared.queue.ledger import Ledger
+    from tracefleet_shared.settings import Settings
+
+    ledger = Ledger(Connection(Settings.find(redis_url=redis_url).need_redis()))
+    if role == "host":
+        name = host_config_from(host_config).name
+        heard = any(found.name == name and found.alive for found in ledger.hosts())
+    else:
+        heard = any(name.startswith(f"{socket.gethostname()}:") for name in ledger.parsers())
+    return 0 if heard else 1
 
 
 def main() -> None:

@@ -52,8 +52,28 @@ def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
         over.set()
 
 
+class _TimeIsUp(BaseException):
+    """Not an Exception, which the parser would take for a fault of one file."""
+
+
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise _TimeIsUp
+
+    signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 class Pool:
-    def __init__(self, redis_url: str, store_url: str, window: Window | None) -> None:
+    def __init__(
+        self, redis_url: str, store_url: str, window: Window | None, cpu_limit: float
+    ) -> None:
+        self._cpu_limit = cpu_limit
         self._ledger = ParserLedger(Connection(redis_url))
         self._store_url, self._window = store_url, window
 
@@ -121,6 +141,17 @@ class Pool:
         logs.info("judged", job=job_id, good=verdict.good)
 
     def _judge(self, given: Verdict) -> Verdict:
+        try:
+            with _cpu_limit(self._cpu_limit):
+                return self._qualify(given)
+        except _TimeIsUp:
+            cause = f"its bundle took more than the parser's --cpu-limit of {self._cpu_limit:g}s"
+        except NewerFormatError as error:
+            cause = str(error)
+        # When it is being judged again, what an earlier parser found still stands.
+        return given if given.capture else given.model_copy(update={"reason": cause})
+
+    def _qualify(self, given: Verdict) -> Verdict:
         """Qualify the bundle of `given.run` against `given.seal`; stores its report and log."""
         run, problem = given.run or "", None
         with tempfile.TemporaryDirectory(prefix="tracefleet-parser-") as scratch:
@@ -128,8 +159,8 @@ class Pool:
             try:
                 if runs.download(self._store, run, folder).seal != given.seal:
                     problem = "the commit marker names another seal than the host reported"
-            except NewerFormatError as error:
-                return given.model_copy(update={"state": "abandoned", "reason": str(error)})
+            except NewerFormatError:
+                raise
             except InputError as error:
                 problem = str(error)
             qualification = qualify(folder, seal=given.seal, problem=problem)

@@ -52,11 +52,15 @@ def guard(config: HostConfig, body: Body, *, restart: bool = False, terminal: bo
     while True:
         guardian = _Guardian(config, state)
         status = guardian.watch(body, terminal)
-        if status >= 0 and status != _CRASHED:
-            return status
-        if guardian.stopping or not restart:
-            return status if terminal and status > 0 else 1
-        time.sleep(0.5)
+        died = status < 0 or (status == _CRASHED and not terminal)
+        if died and restart:
+            time.sleep(0.5)
+        if not (died and restart) or guardian.stopping:
+            break
+    # All is done, so one more signal must not replace the exit status.
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)
+    return 1 if died else status
 
 
 class _Guardian:
@@ -93,8 +97,6 @@ class _Guardian:
             os.close(lock)
         self._line.close()
         loop.close()
-        for number in stop_signals():
-            signal.signal(number, signal.SIG_DFL)
         return status
 
     def _forward(self, number: int, _: object) -> None:

@@ -58,6 +58,7 @@ class Program:
     def __init__(self, run: Run, role: str, command: Command, log_name: str) -> None:
         self._run, self._command, self._log_name = run, command, log_name
         self.role = role
+        self.started = False
         values = run.values
         self._argv = [placeholders.fill(word, values) for word in command.argv]
         self._env = workload_environment(run.host.config, run.cleared.user)
@@ -108,7 +109,7 @@ class Program:
             raise self.failure("not_found", reason) from error
         finally:
             os.close(theirs)
-        self.pid = self._child.pid
+        self.pid, self.started = self._child.pid, True
         self.record = Process(
             argv=self._argv,
             user=run.cleared.user.name,

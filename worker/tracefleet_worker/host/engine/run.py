@@ -40,7 +40,7 @@ def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None
     """The workload is ready and its load has started; afterwards the whole tree is dead."""
     loop, plan = run.host.loop, run.plan
     with ExitStack() as stack:
-        stack.callback(run.end_tree)
+        stack.callback(_end_all, run, workload, load)
         run.order.on_progress("starting the workload")
         run.record.workload = workload.start(open_log(run, WORKLOAD_LOG))
         stack.callback(workload.abandon)
@@ -53,6 +53,14 @@ def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None
             stack.enter_context(loop.watching(load.check_status))
             load.wait_ready()
         yield
+
+
+def _end_all(run: Run, *programs: Program | None) -> None:
+    run.end_tree()
+    # Their ends are noted now, while the lease still holds.
+    for program in programs:
+        if program and program.started:
+            program.ended()
 
 
 def _see_out(run: Run, workload: Program, load: Program | None) -> None:

@@ -1,0 +1,254 @@
+"""Seeded faults against a lab of real processes, real Redis and SeaweedFS: `make chaos`.
+
+The seed fixes the faults and their order, not the moments at which they land.
+"""
+
+import argparse
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from tests.harness import promises
+from tests.harness.fleet import Fleet
+from tests.harness.machine import wait_for
+from tests.harness.servers import Proxy, RedisServer, S3Server
+from tracefleet import UnreachableError
+
+HOSTS = ("h1", "h2", "h3")
+LEASE = 2.0
+AT_ONCE = 3
+# A worker with a guard switched off, to show that the checker can fail.
+WITHOUT = {
+    "tree": "tree.end_tree = tree.end_orphans = lambda *a, **k: []",
+    "journal": "journal.Journal.add = lambda *a: None",
+    "outbox": "outbox.Outbox.waiting = lambda *a: {}",
+}
+UNGUARDED = """
+from tracefleet_worker.host.engine import journal, tree
+from tracefleet_worker.host.agent import outbox
+from tracefleet_worker.cli.worker import main
+{}
+main()
+"""
+
+
+class Chaos:
+    """Each fault returns what heals it."""
+
+    def __init__(self, fleet, redis, s3, stack, seed, without):
+        self.fleet, self.redis, self.random = fleet, redis, random.Random(seed)
+        self.without = without
+        self.store_line = Proxy(s3.port)
+        self.lines = {name: Proxy(redis.port) for name in HOSTS}
+        for line in (self.store_line, *self.lines.values()):
+            stack.callback(line.close)
+        self.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.store_line.port}"}
+        self.members = {}
+        for name in HOSTS:
+            fleet.write(f"{name}.knob", promises.BASELINE)
+        self.revive()
+        fleet.ready()
+
+    def revive(self):
+        """What systemd would do."""
+        for name in (*HOSTS, "parser-1", "parser-2", "controller"):
+            if name not in self.members or self.members[name].poll() is not None:
+                self.members[name] = self._start(name)
+
+    def _start(self, name):
+        fleet = self.fleet
+        if name not in HOSTS:
+            return (fleet.controller if name == "controller" else fleet.parser)(env=self.env)
+        url = self.redis.url.replace(f":{self.redis.port}/", f":{self.lines[name].port}/")
+        knob = {"kind": "file", "path": fleet.folder / f"{name}.knob"}
+        code = UNGUARDED.format("\n".join(WITHOUT[guard] for guard in self.without))
+        return fleet.host(
+            name,
+            env=self.env | {"TRACEFLEET_REDIS_URL": url},
+            program=[sys.executable, "-c", code] if self.without else None,
+            lease_ttl=LEASE,
+            controls={"knob": knob},
+        )
+
+    def _signal(self, name, number, part):
+        victims = []
+        with suppress(psutil.NoSuchProcess):
+            root = psutil.Process(self.members[name].pid)
+            engines = root.children()[:1] if name in HOSTS else []
+            victims = {"guardian": [root], "engine": engines, "both": [root, *engines]}[part]
+        self._send(victims, number)
+        return lambda: self._send(victims, signal.SIGCONT)
+
+    def _send(self, victims, number):
+        for victim in victims:
+            with suppress(psutil.NoSuchProcess):
+                victim.send_signal(number)
+
+    def _part(self):
+        return self.random.choice(["guardian", "engine", "both"])
+
+    def kill_host(self):
+        return self._signal(self.random.choice(HOSTS), signal.SIGKILL, self._part())
+
+    def kill_busy_engine(self):
+        def busy():
+            knobs = {name: (self.fleet.folder / f"{name}.knob").read_text() for name in HOSTS}
+            return [name for name, value in knobs.items() if value != promises.BASELINE]
+
+        return self._signal(wait_for(busy)[0], signal.SIGKILL, "engine")
+
+    def stop_host(self):
+        return self._signal(self.random.choice(HOSTS), signal.SIGSTOP, self._part())
+
+    def kill_parser(self):
+        return self._signal(self.random.choice(["parser-1", "parser-2"]), signal.SIGKILL, "both")
+
+    def stop_parser(self):
+        return self._signal(self.random.choice(["parser-1", "parser-2"]), signal.SIGSTOP, "both")
+
+    def kill_controller(self):
+        return self._signal("controller", signal.SIGKILL, "both")
+
+    def stop_controller(self):
+        return self._signal("controller", signal.SIGSTOP, "both")
+
+    def restart_redis(self):
+        self.redis.kill()
+        return lambda: self.redis.process.poll() is None or self.redis.start()
+
+    def _queues(self):
+        return [f"tf:celery:{queue}" for queue in ("parsers", *(f"host.{h}" for h in HOSTS))]
+
+    def delete_queues(self):
+        if self.redis.answers():
+            self.redis.command("DEL", *self._queues(), *self.redis.command("KEYS", "*_kombu*"))
+
+    def repeat_messages(self):
+        links = self.fleet.api._links
+        with suppress(UnreachableError):
+            for run in list(promises.recorded_runs(self.fleet.folder))[-10:]:
+                links.messages.parse(run.rpartition(".")[0])
+            for host in HOSTS * 3:
+                links.messages._send("tracefleet.wake", f"host.{host}", [])
+
+    def store_down(self):
+        self.store_line.cut()
+        return self.store_line.mend
+
+    def store_slow(self):
+        self.store_line.delay = 0.3
+        return self.store_line.mend
+
+    def cut_host_off(self):
+        line = self.lines[self.random.choice(HOSTS)]
+        self.random.choice([line.cut, line.stall])()
+        return line.mend
+
+    FAULTS = (
+        *(kill_host, stop_host, kill_parser, stop_parser, kill_controller, stop_controller),
+        *(restart_redis, delete_queues, repeat_messages, store_down, store_slow, cut_host_off),
+        *(kill_host, kill_busy_engine, cut_host_off),
+    )
+
+    def schedule(self, count, kinds):
+        """Every kind comes once before any comes twice."""
+        rounds = count // len(kinds) + 1
+        return [f for _ in range(rounds) for f in self.random.sample(kinds, len(kinds))][:count]
+
+    def inflict(self, faults, jobs):
+        """Spread over the jobs' progress; gives how many landed with jobs still to start."""
+        healing, in_flight = [], 0
+
+        def started():
+            for entry in [entry for entry in healing if entry[0] <= time.monotonic()]:
+                healing.remove(entry)
+                entry[1]()
+            self.revive()
+            return promises.jobs_started(self.fleet.folder)
+
+        for index, fault in enumerate(faults):
+            due = 1 + index * jobs * 0.8 / len(faults)
+            wait_for(lambda due=due: started() >= due and len(healing) < AT_ONCE, "progress", 150)
+            in_flight += started() < jobs
+            lasting = fault in (Chaos.cut_host_off, Chaos.stop_host)
+            seconds = (
+                self.random.uniform(1.2, 2.5) * LEASE if lasting else self.random.uniform(0.2, 2)
+            )
+            if heal := fault(self):
+                healing.append((time.monotonic() + seconds, heal))
+        wait_for(lambda: started() and not healing, "the last faults to heal")
+        return in_flight
+
+    def calm(self, batches):
+        """Until every batch has finished and every host has shipped all that it holds."""
+
+        def finished():
+            self.revive()
+            with suppress(UnreachableError):
+                done = all(self.fleet.api.status(batch).finished for batch in batches)
+                return done and (
+                    self.without or not [*self.fleet.folder.glob("state-*/worker/outbox/*")]
+                )
+            return False
+
+        wait_for(lambda: time.sleep(0.2) or finished(), "the lab to finish", 600)
+
+
+def run(folder, redis, s3, *, jobs, faults, seed, without=(), kinds=Chaos.FAULTS):
+    """Gives the violations of each promise, and a summary. Needs the server's AWS_* variables."""
+    with ExitStack() as stack:
+        fleet = stack.enter_context(Fleet(folder, redis.url, s3.new_url(), s3.env))
+        chaos = Chaos(fleet, redis, s3, stack, seed, without)
+        argv, tables = ["sh", "-c", promises.WORKLOAD, folder], {"controls": {"knob": "set"}}
+        tables |= {"params": {"n": {"type": "int"}}}
+        batches = [
+            fleet.submit(
+                argv, tables, repeats=jobs // 4, matrix={"n": [1, 2]}, paired=paired, max_attempts=5
+            )
+            for paired in (False, True)
+        ]
+        schedule = chaos.schedule(faults, kinds)
+        in_flight = chaos.inflict(schedule, jobs)
+        chaos.calm(batches)
+        verdicts = [verdict for batch in batches for verdict in fleet.api.verdicts(batch)]
+        summary = {
+            "jobs": dict(Counter(verdict.state for verdict in verdicts)),
+            "good": sum(verdict.good for verdict in verdicts),
+            "runs that began": len(promises.recorded_runs(folder)),
+            "faults": dict(Counter(fault.__name__ for fault in schedule)),
+            "faults with jobs still to start": in_flight,
+        }
+        return promises.check(folder, fleet.store, HOSTS, batches, jobs), summary
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1000, help="a multiple of 4")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", action="append", choices=WITHOUT, default=[])
+    options = vars(parser.parse_args())
+    folder = Path(tempfile.mkdtemp(prefix="tracefleet-chaos-"))
+    print(f"logs are in {folder}", flush=True)
+    with RedisServer() as redis, S3Server() as s3:
+        if not (redis.real and s3.real):
+            sys.exit("needs redis-server and weed on PATH")
+        os.environ.update(s3.env, AWS_EC2_METADATA_DISABLED="true")
+        violations, summary = run(folder, redis, s3, **options)
+    for key, value in summary.items():
+        print(f"{key}: {value}")
+    for promise, found in violations.items():
+        print(f"{len(found)} violations of: {promise}", *found[:5], sep="\n  ")
+    sys.exit(any(violations.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Drives the ledger directly, with no worker process."""
+
+import secrets
+from datetime import UTC, datetime
+
+from tracefleet_shared import ids
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.host_ledger import HostLedger
+from tracefleet_shared.queue.rows import Advert
+from tracefleet_shared.spec.manifest import Job, Manifest
+
+
+def queue_batch(ledger, jobs, group=None, needs=lambda number: (), **keys):
+    """`group` is the number of jobs in a repeat."""
+    keys = {"name": "batch", "operator": "ada", "submitted": datetime.now(UTC)} | keys
+    manifest = Manifest(batch=ids.new_batch(), jobs=jobs, **keys)
+    listed = [
+        Job(n, (n - 1) // (group or jobs) + 1, "plan", {}, needs(n)) for n in range(1, jobs + 1)
+    ]
+    lanes = ledger.stage(manifest, 1, listed, [job.encode() for job in listed])
+    assert ledger.admit(manifest, 1, listed, lanes)
+    return manifest.batch
+
+
+class PaperHost(HostLedger):
+    def __init__(self, connection, name, **advert):
+        super().__init__(connection, name, f"disk of {name}")
+        self.advert = Advert(**advert)
+        assert self.register(self.advert, 3600)
+
+    def take(self, token=None):
+        """Rank and claim, as a worker does."""
+        while True:
+            standing = self.standing()
+            manifests = {lane.batch: self.manifest(lane.batch) for lane in standing.lanes}
+            lanes = policy.rank(standing, manifests, self.host, self.advert)
+            if not lanes:
+                return None
+            claim = self.claim(lanes[0], token or secrets.token_hex(4))
+            if claim or standing.open_run:
+                return claim
+
+    def work(self):
+        """Take a job and have its result accepted."""
+        if claim := self.take():
+            assert self.accept(claim.run, "seal", "succeeded")
+        return claim
+
+    def fall_silent(self):
+        self.connection.one("HSET", f"tf:host:{self.host}", "seen", 1)

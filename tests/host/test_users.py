@@ -1,0 +1,96 @@
+"""A second Unix user. The rival is forked and then drops its rights, since the interpreter and the
+checkout may lie where only root can read."""
+
+import os
+import pwd
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness.machine import need_root
+from tests.harness.shell import engine_of
+from tests.host.conftest import Bench
+
+AS_NOBODY = """
+import os, pwd, sys
+from tracefleet_worker.cli import experiment, trace_run
+for warm in (["run", "command", "--set", "command=true", "--dry-run"], ["templates"]):
+    experiment.experiment.main(warm, standalone_mode=False)
+import tracefleet_worker.host.engine.by_hand, tracefleet_worker.host.engine.guardian
+nobody = pwd.getpwnam("nobody")
+os.setgroups([]); os.setgid(nobody.pw_gid); os.setuid(nobody.pw_uid)
+{"experiment": experiment, "trace-run": trace_run}[sys.argv.pop(1)].main()
+"""
+
+
+@pytest.fixture
+def bench():
+    need_root()
+    folder = Path(tempfile.mkdtemp(prefix="tf-"))
+    folder.chmod(0o755)
+    with Bench(folder) as made:
+        made.as_nobody = lambda *argv, status: made.run(
+            sys.executable, "-c", AS_NOBODY, *argv, status=status
+        )
+        yield made
+    shutil.rmtree(folder)
+
+
+def test_the_session_holds_between_users(bench):
+    held = bench.hold()
+    assert "ada (as root)" in bench.as_nobody("trace-run", "--", "true", status=75).stderr
+    bench.finish(held)
+    assert bench.as_nobody("trace-run", "--", "id", "-un", status=0).stdout.endswith("nobody\n")
+
+
+def test_preflight_says_when_a_control_needs_rights(bench):
+    template = bench.template("true", controls={"knob": "off"})
+    bench.experiment(template)
+    assert "lacks the rights" in bench.as_nobody("experiment", "run", template, status=2).stderr
+
+
+def test_another_users_journal_is_left_to_them_or_root(bench):
+    held = bench.hold()
+    engine = engine_of(held)
+    engine.suspend(), held.kill(), engine.kill(), held.wait()
+    assert (bench.state / "journal").stat().st_mode & 0o777 == 0o600
+    assert "root must run" in bench.as_nobody("trace-run", "--", "true", status=75).stderr
+    assert bench.knob.read_text() == "off\n"
+    bench.run("experiment", "recover")
+    assert bench.knob.read_text() == "on\n"
+
+
+def test_root_never_replays_another_users_journal_with_its_own_rights(bench):
+    held = bench.hold()
+    engine = engine_of(held)
+    engine.suspend(), held.kill(), engine.kill(), held.wait()
+    os.chown(bench.state / "journal", pwd.getpwnam("nobody").pw_uid, -1)
+    assert "nobody or root" in bench.run("trace-run", "--", "true", status=75).stderr
+    assert bench.knob.read_text() == "off\n"
+    os.chown(bench.state / "journal", 0, -1)
+    bench.run("experiment", "recover")
+
+
+def test_a_separate_user_can_write_only_its_output_and_smuggles_no_link(bench):
+    bench.configure(run_as="nobody")
+    bench.write("data", "given\n")
+    script = """id -un; cat data; echo mine > "$1/mine"; ln -s /etc/shadow "$1/link"
+        for target in ../run.json ../workload.log ../extra ../../../../../journal; do
+            (echo forged >> "$1/$target") 2>/dev/null && echo "wrote $target"
+        done
+        mv "$1" "$1.moved" 2>/dev/null && echo moved
+        mv "${1%/*}" "${1%/*}.moved" 2>/dev/null && echo moved
+        cat /proc/$PPID/environ 2>/dev/null; echo done > /dev/stdout"""
+    run = bench.experiment(bench.template(script, "{{ run.output }}", files=["data"]))
+    assert run["log"] == "nobody\ngiven\ndone\n"
+    assert run["record"]["dropped"] == ["output/link"]
+    assert (run["path"] / "output/mine").stat().st_uid == 0
+
+
+def test_a_root_worker_must_be_told_whom_jobs_run_as(bench):
+    bench.configure(run_as=None)
+    urls = ("--redis", "redis://127.0.0.1:1/0", "--store", bench.folder.as_uri())
+    assert "run_as" in bench.run("tracefleet-worker", "host", *urls, status=2).stderr

@@ -1,0 +1,215 @@
+"""The ways to run a lab: the demo, `local up`, compose, and a hardened Redis."""
+
+import getpass
+import json
+import re
+import signal
+import urllib.request
+from fnmatch import fnmatch
+from itertools import pairwise
+
+import psutil
+import pytest
+
+from tests.harness.fleet import Fleet
+from tests.harness.machine import BIN, ROOT, alive, free_port, need, processes_naming, wait_for
+from tests.harness.servers import RedisServer, S3Server
+from tracefleet_shared.store import layout
+
+
+def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
+    done = shell.run("tracefleet", "demo", env={"PATH": str(BIN)})
+    assert "in memory only" in done.stderr
+    assert len(re.findall(r"succeeded +valid +usable", done.stdout)) == 4
+    assert not processes_naming(shell.folder)
+    verdicts = shell.json("tracefleet", "verdicts", "demo")
+    assert {source for verdict in verdicts for source in verdict["sources"].values()} == {"procfs"}
+
+    records = (json.loads(p.read_text()) for p in fetched(shell, "demo").glob("**/run.json"))
+    windows = sorted(
+        (r["lease"]["acquired_ns"], r["lease"]["released_ns"], r["host"]) for r in records
+    )
+    assert {host for _, _, host in windows} == {"local-1", "local-2"}
+    assert all(one[1] < other[0] for one, other in pairwise(windows))
+
+
+def fetched(shell, batch):
+    shell.run("tracefleet", "fetch", batch, "fetched")
+    return shell.folder / "fetched"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_demo_leaves_no_process(shell, number):
+    demo = shell.start("tracefleet", "demo")
+    wait_for(lambda: [*shell.folder.glob("**/workload.log")], "a run to start")
+    family = psutil.Process(demo.pid).children(recursive=True)
+    demo.send_signal(number)
+    demo.wait(60)
+    if number == signal.SIGKILL:
+        wait_for(lambda: not any(alive(member.pid) for member in family))
+    assert not any(alive(member.pid) for member in family)
+    assert "Traceback" not in demo.log.read_text()
+
+
+def test_compose_is_valid_and_its_services_run_a_batch_as_local_processes(
+    shell, real_redis, real_s3
+):
+    config = shell.run(
+        need("docker-compose"), "-f", ROOT / "docker-compose.yml", "config", "--format", "json"
+    )
+    services = json.loads(config.stdout)["services"]
+    assert all("healthcheck" in service for service in services.values())
+    assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {
+        "127.0.0.1"
+    }
+    assert {"--appendonly", "--requirepass"} <= set(services["redis"]["command"])
+    for line in (ROOT / "Dockerfile").read_text().splitlines():
+        assert not line.startswith("COPY") or all(
+            (ROOT / name).exists() for name in line.split()[1:-1]
+        )
+
+    # What Docker would provide: addresses, volumes, hostnames and the user that jobs run as.
+    port, keys = free_port(), services["seaweedfs"]["environment"]
+    swaps = {
+        f"redis://:{services['redis']['command'][-1]}@redis:6379/0": real_redis.url,
+        "seaweedfs:8333": f"127.0.0.1:{real_s3.port}",
+        "0.0.0.0:8787": f"127.0.0.1:{port}",
+        "127.0.0.1:8787": f"127.0.0.1:{port}",
+        "/var/lib/tracefleet-window": str(shell.folder),
+        keys["AWS_SECRET_ACCESS_KEY"]: real_s3.env["AWS_SECRET_ACCESS_KEY"],
+    }
+
+    def local(text):
+        for inside, here in swaps.items():
+            text = text.replace(inside, here)
+        return text
+
+    def environment(name):
+        env = {key: local(value) for key, value in services[name]["environment"].items()}
+        if "TRACEFLEET_HOST_CONFIG" in env:
+            text = local(
+                (ROOT / "deploy" / env["TRACEFLEET_HOST_CONFIG"].rpartition("/")[2]).read_text()
+            )
+            text = text.replace("/var/lib/tracefleet", f"{shell.folder}/{name}").replace(
+                "bench", getpass.getuser()
+            )
+            named = f'name = "{services[name]["hostname"]}"\n{text}'
+            env["TRACEFLEET_HOST_CONFIG"] = str(shell.write(f"{name}.toml", named))
+        return env | {"AWS_ACCESS_KEY_ID": real_s3.env["AWS_ACCESS_KEY_ID"]}
+
+    def healthy(name):
+        check = map(local, services[name]["healthcheck"]["test"][1:])
+        return shell.start(*check, env=environment(name)).wait(60) == 0
+
+    assert not healthy("parser")
+    for wave in (["controller"], ["host-1", "host-2", "parser"]):
+        for name in wave:
+            shell.start(*map(local, services[name]["command"]), log=name, env=environment(name))
+        wait_for(lambda wave=wave: all(map(healthy, wave)), f"{wave} to be healthy", 120)
+
+    shell.env |= environment("controller")
+    batch = shell.json("tracefleet", "submit", ROOT / "examples/prefetch-simulated.toml", "--wait")[
+        "batch"
+    ]
+    assert [verdict["simulated"] for verdict in shell.json("tracefleet", "verdicts", batch)] == [
+        True
+    ] * 2
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as answer:
+        metrics = answer.read().decode()
+    assert "tracefleet_parsers 1.0" in metrics
+    assert 'tracefleet_jobs{state="queued"} 0.0' in metrics
+
+
+def test_a_lab_works_over_tls_as_the_shipped_acl_user(shell):
+    need("redis-server"), need("openssl")
+    key, certificate, port = shell.folder / "key.pem", shell.folder / "cert.pem", free_port()
+    shell.run(
+        *(
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-keyout",
+            key,
+            "-out",
+            certificate,
+        ),
+        *("-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1"),
+    )
+    user = (ROOT / "deploy/redis.acl").read_text().splitlines()[1].replace("CHANGE-ME", "p@ss/word")
+    tls = [
+        f"tls-port {port}",
+        f"tls-cert-file {certificate}",
+        f"tls-key-file {key}",
+        "tls-auth-clients no",
+    ]
+    url = f"rediss://tracefleet:p%40ss%2Fword@127.0.0.1:{port}/0"
+    with RedisServer(user, *tls), Fleet(shell.folder, f"{url}?ssl_ca_certs={certificate}") as fleet:
+        fleet.host(), fleet.parser()
+        assert fleet.verdicts(fleet.ready().submit())[0].good
+        checks = {check["name"]: check["status"] for check in fleet.json("tracefleet", "doctor")}
+        assert checks["redis fsync"] == "ok"
+        assert "CERTIFICATE" in fleet.run("tracefleet", "hosts", "--redis", url, status=69).stderr
+
+
+def test_doctor_passes_a_sound_lab_and_names_what_is_unsafe(s3_fleet, real_redis, real_s3):
+    fleet = s3_fleet
+    fleet.host(lease_ttl="1h"), fleet.parser()
+
+    def checks(status):
+        found = fleet.ready().json("tracefleet", "doctor", status=status)
+        return {check["name"]: check["status"] for check in found if check["status"] != "ok"}
+
+    assert checks(0) == {"run_as": "warn"}
+    assert fleet.store.list("doctor/") == {}
+    real_redis.command(
+        "CONFIG", "SET", "appendfsync", "everysec", "maxmemory-policy", "allkeys-lru"
+    )
+    real_redis.command("HSET", "tf:host:h1", "skew", 9000, "advert", '{"separate_user": true}')
+    assert checks(1) == {
+        "redis fsync": "fail",
+        "redis eviction": "fail",
+        "version skew": "warn",
+        "clock skew": "warn",
+    }
+
+
+def test_doctor_fails_a_store_that_takes_a_damaged_upload(shell, redis_server):
+    with S3Server(real=False) as moto:
+        urls = ("--redis", redis_server.url, "--store", moto.new_url())
+        found = shell.json("tracefleet", "doctor", *urls, env=moto.env, status=1)
+    assert {"name": "store digest check", "status": "fail"}.items() <= next(
+        check for check in found if "digest" in check["name"]
+    ).items()
+
+
+def test_each_roles_bucket_policy_allows_what_it_writes_and_no_more():
+    run = "0123456789ab.1.00000000"
+    job, batch = run.rpartition(".")[0], run[:12]
+    writes = {
+        "host": {layout.bundle(run), layout.commit(run)},
+        "parser": {
+            layout.verdict(job),
+            layout.report(run),
+            layout.log(run),
+            layout.earlier_verdict(job, b""),
+        },
+        "controller": {layout.verdict(job), layout.index(batch)},
+        "reader": set(),
+    }
+    submitted = {
+        layout.manifest(batch),
+        layout.job_list(batch, 1),
+        layout.named("x"),
+        layout.input_archive("a"),
+    }
+    writes["operator"] = submitted | writes["host"] | writes["controller"]
+    for role, wanted in writes.items():
+        statements = json.loads((ROOT / f"deploy/policies/{role}.json").read_text())["Statement"]
+        patterns = [r for s in statements if "s3:PutObject" in s["Action"] for r in s["Resource"]]
+        every = set().union(*writes.values())
+        assert wanted == {
+            k for k in every if any(fnmatch(f"arn:aws:s3:::BUCKET/PREFIX/{k}", p) for p in patterns)
+        }

@@ -75,7 +75,7 @@ class Param(Spec):
             case "int", float() if value.is_integer():
                 return int(value)
             case "float", int() | float() if abs(value) < 1e308:
-                return float(value)
+                return value + 0.0  # Also makes -0.0 plain.
             case "str" | "file", str():
                 return _passable(value)
             case "argv", str():

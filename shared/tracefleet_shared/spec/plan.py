@@ -107,12 +107,12 @@ def waits_for(stages: list[Stage]) -> dict[str, list[str]]:
 
 
 def _check_order(stages: list[Stage]) -> None:
-    graph = waits_for(stages)
-    if len(graph) < len(stages):
-        names = [stage.name for stage in stages]
+    names = [stage.name for stage in stages]
+    if len(set(names)) < len(names):
         raise ValueError(f"two stages are named {max(names, key=names.count)!r}; rename one")
     if all(stage.after is None for stage in stages):
         return
+    graph = waits_for(stages)
     for name, before in graph.items():
         for unknown in set(before) - set(graph):
             raise ValueError(

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -19,6 +20,7 @@ from tracefleet_shared.spec.reading import Location, fault_at, validated
 Values = Mapping[str, Scalar]
 Render = Callable[[Values], Any]
 
+_REMEMBERED = 2000
 _REGEX_KEYS = ("marker", "pattern", "validation")
 _COMMAND_TABLES = ("prepare", "workload", "load")
 
@@ -42,22 +44,29 @@ def param_path(name: str, value: str) -> str:
     return f"params/{name}/{PurePath(value).name}"
 
 
+@dataclass
+class _Table:
+    """One of a template's tables, and what it came to for each setting of the names it uses."""
+
+    render: Render
+    names: list[str]
+    checked: dict[tuple[Scalar, ...], Any] = field(default_factory=dict)
+
+    def setting(self, values: Values) -> tuple[Scalar, ...]:
+        return tuple([values[name] for name in self.names])
+
+
 class Planner:
-    """Makes a template's plans. Tables with no placeholder are checked once, for large batches."""
+    """Makes a template's plans. A table is checked once for each setting, for large batches."""
 
     def __init__(self, template: Template) -> None:
         self._template = template
         self._used: set[str] = set()
-        self._constant: dict[str, Any] = {}
-        self._varying: dict[str, Render] = {}
+        self._tables: dict[str, _Table] = {}
         for key, table in template.body.items():
             self._used.clear()
-            render = self._compile(table, [key])
-            if self._used:
-                self._varying[key] = render
-            else:
-                self._constant[key] = render({})
-        self._checked = False
+            self._tables[key] = _Table(self._compile(table, [key]), sorted(self._used))
+        self._any_made = False
 
     @cached_property
     def _defaults(self) -> dict[str, Scalar | None]:
@@ -71,18 +80,22 @@ class Planner:
         files = [
             known[str(values[name])] for name, known in template.file_values.items() if values[name]
         ]
-        tables = self._constant | {key: render(values) for key, render in self._varying.items()}
+        tables = {
+            key: table.checked.get(table.setting(values)) or table.render(values)
+            for key, table in self._tables.items()
+        }
         tables |= {"template": template.name, "params": values, "inputs": template.files + files}
         try:
             plan = validated(Plan, tables, template.source)
         except InputError as error:
-            if not self._checked:
+            if not self._any_made:
                 raise
             shown = ", ".join(f"{name}={as_text(value)}" for name, value in accepted.items())
             raise InputError(f"{error}\n(with {shown})") from error
-        if not self._checked:
-            self._constant = {key: getattr(plan, key) for key in self._constant}
-            self._checked = True
+        self._any_made = True
+        for key, table in self._tables.items():
+            if len(table.checked) < _REMEMBERED:
+                table.checked[table.setting(values)] = getattr(plan, key)
         return plan
 
     def complete(self, accepted: Values) -> dict[str, Scalar]:

@@ -1,0 +1,1 @@
+"""Pipeline sync of PTO kernels: `record` makes a trace, `check` judges it, `insert` adds sync."""

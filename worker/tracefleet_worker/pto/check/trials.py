@@ -1,0 +1,124 @@
+"""Replays a trace with some of its sync changed, to learn what that sync is for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tracefleet_worker.pto.check.analysis import Analysis
+from tracefleet_worker.pto.check.replay import replay
+from tracefleet_worker.pto.check.tables import Action, Budget, Step, Tables
+
+# The sites of one piece of sync in the source: a barrier, or sets and the waits that they reach.
+Group = tuple[int, ...]
+Change = dict[int, Step]
+
+# Most sync proves needed early, so a trial looks at a short start before it looks at the whole.
+_GLANCE = 400
+_OVERHEAD = 100
+_BASE_BUDGET = 400_000
+
+
+class Trials:
+    def __init__(self, tables: Tables, analyses: Sequence[Analysis]) -> None:
+        self.tables, self.analyses = tables, analyses
+        total = sum(len(analysis.stream.sites) for analysis in analyses)
+        self._budget = Budget(_BASE_BUDGET + 2 * total, "replayed operations")
+        self.exhausted = False
+        # For each site, the executions that have it and where it first comes in them.
+        self._firsts: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        for number, analysis in enumerate(analyses):
+            sites, where = np.unique(analysis.stream.sites, return_index=True)
+            for site, first in zip(sites.tolist(), where.tolist(), strict=True):
+                self._firsts[site].append((number, first))
+        self.group_of = self._groups()
+        self.groups = sorted(set(self.group_of.values()))
+
+    def _groups(self) -> dict[int, Group]:
+        """Sites join a group by pairing up, or by being instances of one source line."""
+        sites = self.tables.manifest.sites
+        own = [n for n in self._firsts if sites[n].kind in ("set", "wait", "barrier")]
+        leaders = {number: number for number in own if not sites[number].implicit}
+
+        def leader(number: int) -> int:
+            while leaders[number] != number:
+                leaders[number] = leaders[leaders[number]]
+                number = leaders[number]
+            return number
+
+        written: dict[object, int] = {}
+        twins = [
+            (n, written.setdefault((s.kind, s.place, s.pipe, s.peer), n))
+            for n, s in ((n, sites[n]) for n in leaders)
+        ]
+        for one, other in (*twins, *self._pairs()):
+            if one in leaders and other in leaders:
+                leaders[leader(one)] = leader(other)
+        members = defaultdict(list)
+        for number in sorted(leaders):
+            members[leader(number)].append(number)
+        return {number: group for group in map(tuple, members.values()) for number in group}
+
+    def _pairs(self) -> Iterator[tuple[int, int]]:
+        for analysis in self.analyses:
+            sites, partner = (
+                analysis.stream.sites,
+                np.frombuffer(analysis.pairing.partner, np.int32),
+            )
+            paired = (partner >= 0) & (self.tables.action[sites] == Action.AWAIT)
+            keys = np.unique(sites[paired].astype(np.int64) << 32 | sites[partner[paired]])
+            yield from ((key >> 32, key & 0xFFFFFFFF) for key in keys.tolist())
+
+    def losses(self, change: Change, kept: Change) -> set[tuple[int, int]] | None:
+        """The orders between pipes that `change` loses; None if it fails otherwise.
+
+        `kept` holds the changes already known to be harmless.
+        """
+        if not self._afford(len(self.tables.steps) // 20 + len(kept)):
+            return None
+        steps = list(self.tables.steps)
+        for site, step in (kept | change).items():
+            steps[site] = step
+        reach: dict[int, int] = {}
+        for number, first in (each for site in change for each in self._firsts[site]):
+            reach[number] = min(first + _GLANCE, reach.get(number, first + _GLANCE))
+        whole = {n: len(self.analyses[n].stream.sites) for n in reach}
+        longer = [(number, length) for number, length in whole.items() if length > reach[number]]
+        for number, length in (*reach.items(), *longer):
+            if not self._afford(min(length, whole[number]) + _OVERHEAD):
+                return None
+            if (lost := self._lost(self.analyses[number], steps, length)) != set():
+                return lost
+        return set()
+
+    def _afford(self, units: int) -> bool:
+        affords = self._budget.affords(units)
+        self.exhausted |= not affords
+        return affords
+
+    def _lost(
+        self, analysis: Analysis, steps: list[Step], length: int
+    ) -> set[tuple[int, int]] | None:
+        sites, before = analysis.stream.sites, analysis.replayed
+        after = replay(steps, sites[:length], analysis.pairing)
+        whole = length >= len(sites)
+        needs, clocks, order = analysis.needs[: len(after.order)], after.clocks, after.order
+        if not np.array_equal(order, before.order[: len(order)]):
+            # A wait came before its set, so the ops ran in another order.
+            if not whole:
+                return set()
+            _, ours, theirs = np.intersect1d(before.order, order, return_indices=True)
+            needs, clocks, order = analysis.needs[ours], clocks[theirs], order[theirs]
+        rows, sources = np.nonzero(needs > clocks)
+        targets = self.tables.pipe[sites[order[rows]]]
+        if lost := set(zip(sources.tolist(), targets.tolist(), strict=True)):
+            return lost
+        stalls = whole and len(order) < len(before.order)
+        return None if stalls or after.early_sets.keys() - before.early_sets.keys() else set()
+
+    def needless(self, group: Group, kept: Change) -> bool:
+        return self.losses(without(group), kept) == set()
+
+
+def without(group: Group) -> Change:
+    return dict.fromkeys(group, Step(Action.SKIP))

@@ -1,0 +1,105 @@
+"""Which ops of the source can touch the same bytes, on any path and any trip."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from tracefleet_worker.pto.check.dependences import Rules, by_memory
+from tracefleet_worker.pto.check.outcome import overlap_budget
+from tracefleet_worker.pto.check.tables import WRITE, Accesses, Budget, Tables
+from tracefleet_worker.pto.insert.layout import Layout, Path
+from tracefleet_worker.pto.machine import PIPES, Pipe
+from tracefleet_worker.pto.trace import Trace
+
+MAX_SLOTS = 4
+_MAX_PAIRS = 3_000_000
+
+
+class Op(NamedTuple):
+    path: Path
+    pipe: Pipe
+
+
+@dataclass
+class Conflicts:
+    # (earlier, later) need sync whenever they run in that order. The number is of the slots that
+    # they take turns in, or 0 if they meet only in global memory.
+    pairs: dict[tuple[Op, Op], int] = field(default_factory=dict)
+    # The ops that need sync with one another over the same bytes.
+    groups: list[list[Op]] = field(default_factory=list)
+
+
+def find(trace: Trace, layout: Layout) -> Conflicts:
+    tables, manifest = Tables(trace.manifest), trace.manifest
+    rules, work, conflicts = Rules(tables), overlap_budget(), Conflicts()
+    sharers: dict[tuple[tuple[int, bool], ...], None] = {}
+    addresses: defaultdict[int, set[int]] = defaultdict(set)
+    for stream in trace.streams():
+        accesses = tables.accesses(stream)
+        sharers |= dict.fromkeys(_sharers(tables, accesses, work))
+        for operand, address in np.unique(np.stack(accesses[1:]), axis=1).T.tolist():
+            if len(addresses[operand]) <= MAX_SLOTS:
+                addresses[operand].add(address)
+
+    paths = [
+        layout.path([manifest.lines[line][1:3] for line in place]) for place in manifest.places
+    ]
+    ops = [
+        Op(paths[manifest.sites[site].place], PIPES[tables.pipe[site]])
+        for site in tables.operand_site.tolist()
+    ]
+    pairs = Budget(_MAX_PAIRS, "pairs of ops that share bytes")
+    for group in sharers:
+        pairs.spend(len(group) ** 2)
+        involved: dict[Op, None] = {}
+        for earlier, later in _clashes(tables, rules, group):
+            in_gm = tables.memories[tables.operand_memory[earlier]].space == "gm"
+            slots = min(len(addresses[earlier]), len(addresses[later]))
+            slots = 0 if in_gm else slots if slots <= MAX_SLOTS else 1
+            pair = ops[earlier], ops[later]
+            conflicts.pairs[pair] = fewer_slots(slots, conflicts.pairs.get(pair, 0))
+            involved |= dict.fromkeys(pair)
+        if involved:
+            conflicts.groups.append(list(involved))
+    return conflicts
+
+
+def fewer_slots(a: int, b: int) -> int:
+    return min(a, b) if a and b else a or b
+
+
+def _sharers(
+    tables: Tables, accesses: Accesses, work: Budget
+) -> list[tuple[tuple[int, bool], ...]]:
+    """For each cell: the operands that touch it, and whether each does so more than once."""
+    found: dict[tuple[tuple[int, bool], ...], None] = {}
+    everything = np.arange(len(accesses.operand), dtype=np.int32)
+    for own, cells in by_memory(tables, accesses, everything, work):
+        Budget(10 * _MAX_PAIRS, "overlaps between operands").spend(int(cells.sizes().sum()))
+        access, cell = cells.of(slice(0, len(own)))
+        keys = cell.astype(np.int64) << 32 | accesses.operand[own[access]]
+        keys, counts = np.unique(keys, return_counts=True)
+        members: defaultdict[int, list[tuple[int, bool]]] = defaultdict(list)
+        for key, again in zip(keys.tolist(), (counts > 1).tolist(), strict=True):
+            members[key >> 32].append((key & 0xFFFFFFFF, again))
+        found |= dict.fromkeys(map(tuple, members.values()))
+    return list(found)
+
+
+def _clashes(
+    tables: Tables, rules: Rules, group: tuple[tuple[int, bool], ...]
+) -> list[tuple[int, int]]:
+    site, mode = tables.operand_site, tables.operand_mode
+    pairs = [
+        pair
+        for (a, a_again), (b, b_again) in combinations_with_replacement(group, 2)
+        if (mode[a] != mode[b] or mode[a] == WRITE) and (site[a] != site[b] or a_again or b_again)
+        for pair in ((a, b), (b, a))
+    ]
+    if not pairs:
+        return []
+    needed = rules.need_sync(*np.array(pairs, np.int64).T)
+    return [pair for pair, need in zip(pairs, needed.tolist(), strict=True) if need]

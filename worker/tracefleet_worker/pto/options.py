@@ -1,0 +1,87 @@
+"""The command-line options that say what to record. The workload and `pto-sync` share them."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracefleet_shared.console import pairs
+from tracefleet_worker.pto.machine import ARCHS, Arch
+from tracefleet_worker.pto.request import TIME_LIMIT, Request
+
+Command = Callable[..., Any]
+
+_OPTIONS = [
+    click.argument("kernel", type=click.Path(path_type=Path)),
+    click.option(
+        "--arch", required=True, type=click.Choice(ARCHS, case_sensitive=False), help="The chip."
+    ),
+    click.option(
+        "--call",
+        default="",
+        metavar="EXPR",
+        help="C++: the call to make, with PTR for each buffer. .pto: the function to run.",
+    ),
+    click.option(
+        "--arg", "args", multiple=True, metavar="NAME=VALUE", help="Set a scalar argument."
+    ),
+    click.option(
+        "-I", "--include", "includes", multiple=True, metavar="DIR", help="C++: a header folder."
+    ),
+    click.option(
+        "-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="C++: a macro."
+    ),
+    click.option(
+        "--blocks",
+        default=0,
+        type=click.IntRange(0, 1 << 20),
+        metavar="N",
+        help="Blocks in the launch. Without it, 1 and 2 are tried.",
+    ),
+    click.option(
+        "--time-limit",
+        default=TIME_LIMIT,
+        type=click.IntRange(1, 86_400),
+        metavar="SECONDS",
+        show_default=True,
+        help="How long the kernel may run.",
+    ),
+]
+
+
+def kernel_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def request_of(
+    kernel: Path,
+    arch: Arch,
+    call: str,
+    args: tuple[str, ...],
+    includes: tuple[str, ...],
+    defines: tuple[str, ...],
+    blocks: int,
+    time_limit: int,
+) -> Request:
+    """A template fills in each option once, so it may be empty or hold several assignments."""
+    return Request(
+        kernel=kernel,
+        arch=arch,
+        call=call,
+        args=pairs(_assignments(args), "--arg"),
+        includes=tuple(Path(folder) for folder in includes if folder),
+        defines=_assignments(defines),
+        blocks=blocks,
+        time_limit=time_limit,
+    )
+
+
+def _assignments(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Split at spaces and commas outside brackets."""
+    tight = (re.sub(r"\s*=\s*", "=", text) for text in texts)
+    word = r"""(?:\([^()]*\)|<[^<>]*>|"[^"]*"|[^\s,])+"""
+    return tuple(found for text in tight for found in re.findall(word, text))

@@ -1,0 +1,1 @@
+"""Kernels in C++: compiled with g++ against a header that only records, then run."""

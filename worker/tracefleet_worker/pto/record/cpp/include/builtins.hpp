@@ -1,0 +1,145 @@
+// What the device compiler gives a kernel without any include: keywords, types and sync.
+#pragma once
+#include <cassert>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "runtime.hpp"
+
+#define __global__
+#define AICORE
+#define __aicore__
+#define __gm__
+#define __ubuf__
+#define __cbuf__
+#define __ca__
+#define __cb__
+#define __cc__
+#define __fbuf__
+#define __biasbuf__
+#define __in__
+#define __out__
+#define __tf__
+#define __cce_get_tile_ptr(data) (data)
+#define GM_ADDR uint8_t*
+#define PTO_INLINE inline
+#define PTO_INST inline
+#define PTO_INTERNAL inline
+#define PTO_ASSERT(...) ((void)0)
+#define PTO_STATIC_ASSERT(...) static_assert(__VA_ARGS__)
+#define KERNEL_TASK_TYPE_DEFAULT(...)
+
+namespace ptorec {
+
+// A narrow float has the right size and a rough value; no result is ever computed from it.
+template <class Storage, int Kind, int Bits = 8 * sizeof(Storage)>
+struct Narrow {
+    static constexpr int bits = Bits;
+    static constexpr int shift = 32 - 8 * sizeof(Storage);
+    Storage top;
+    Narrow() = default;
+    constexpr Narrow(float value) : top(__builtin_bit_cast(uint32_t, value) >> shift) {}
+    template <class S, int K, int B>
+    constexpr Narrow(Narrow<S, K, B> other) : Narrow(float(other)) {}
+    constexpr operator float() const { return __builtin_bit_cast(float, uint32_t(top) << shift); }
+    constexpr Narrow& operator+=(float other) { return *this = *this + other; }
+    constexpr Narrow& operator-=(float other) { return *this = *this - other; }
+    constexpr Narrow& operator*=(float other) { return *this = *this * other; }
+    constexpr Narrow& operator/=(float other) { return *this = *this / other; }
+};
+
+template <class T>
+constexpr int bits_of() {
+    if constexpr (requires { T::bits; }) return T::bits;
+    else return 8 * sizeof(T);
+}
+
+template <Query query>
+struct Builtin {
+    operator int64_t() const { return ask(query); }
+};
+
+}  // namespace ptorec
+
+using half = ptorec::Narrow<uint16_t, 0>;
+using bfloat16_t = ptorec::Narrow<uint16_t, 1>;
+using float8_e4m3_t = ptorec::Narrow<uint8_t, 2>;
+using float8_e5m2_t = ptorec::Narrow<uint8_t, 3>;
+using float8_e8m0_t = ptorec::Narrow<uint8_t, 4>;
+using hifloat8_t = ptorec::Narrow<uint8_t, 5>;
+using float4_e2m1x2_t = ptorec::Narrow<uint8_t, 6, 4>;
+using float4_e1m2x2_t = ptorec::Narrow<uint8_t, 7, 4>;
+using float16_t = half;
+using float32_t = float;
+#define __fp16 half
+using aclFloat16 = uint16_t;
+using aclrtStream = void*;
+using aclError = int;
+constexpr aclError ACL_SUCCESS = 0;
+
+// In the order of machine.PIPES.
+enum pipe_t { PIPE_S, PIPE_MTE2, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3, PIPE_ALL };
+enum event_t : int {
+    EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7
+};
+enum cache_line_t { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+enum dcci_dst_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
+enum mem_dsb_t { DSB_ALL, DSB_DDR, DSB_UB, DSB_SEQ };
+enum QuantMode_t {
+    NoQuant, F322F16, F322BF16, DEQF16, VDEQF16, REQ8, VREQ8, QF322B8_PRE, VQF322B8_PRE,
+    QF322F16_PRE, VQF322F16_PRE, QF322BF16_PRE, VQF322BF16_PRE, SHIFTS322S16, VSHIFTS322S16
+};
+
+inline void set_flag(int from, int to, int64_t id) { ptorec::sync("set", from, to, id); }
+inline void wait_flag(int from, int to, int64_t id) { ptorec::sync("wait", from, to, id); }
+inline void pipe_barrier(int pipe) { ptorec::sync("barrier", pipe, pipe, 0); }
+inline void get_buf(int pipe, int64_t id, int mode = 0) { ptorec::sync("get_buf", pipe, mode, id); }
+inline void rls_buf(int pipe, int64_t id, int mode = 0) { ptorec::sync("rls_buf", pipe, mode, id); }
+
+inline int64_t get_block_idx() { return ptorec::ask(ptorec::BLOCK_INDEX); }
+inline int64_t get_block_num() { return ptorec::ask(ptorec::BLOCKS); }
+inline int64_t get_coreid() { return get_block_idx(); }
+#ifdef __DAV_CUBE__
+inline int64_t get_subblockid() { return 0; }
+inline int64_t get_subblockdim() { return 1; }
+#else
+inline int64_t get_subblockid() { return ptorec::ask(ptorec::SUBBLOCK); }
+inline int64_t get_subblockdim() { return 2; }
+#endif
+inline constexpr ptorec::Builtin<ptorec::BLOCK_INDEX> block_idx;
+inline constexpr ptorec::Builtin<ptorec::BLOCKS> block_num;
+inline int64_t get_sys_cnt() { return 0; }
+inline int64_t get_ctrl() { return 0; }
+inline uint64_t sbitset0(uint64_t word, int bit) { return word & ~(1ULL << bit); }
+inline uint64_t sbitset1(uint64_t word, int bit) { return word | 1ULL << bit; }
+
+// They change registers or caches, and order no pipe.
+#define PTOREC_IGNORED(name) \
+    template <class... A> inline int name(A&&...) { return 0; }
+PTOREC_IGNORED(set_mask_norm) PTOREC_IGNORED(set_mask_count) PTOREC_IGNORED(set_vector_mask)
+PTOREC_IGNORED(set_atomic_none) PTOREC_IGNORED(set_ctrl) PTOREC_IGNORED(set_ffts_base_addr)
+PTOREC_IGNORED(set_padding) PTOREC_IGNORED(set_nd_para) PTOREC_IGNORED(set_deqscale)
+PTOREC_IGNORED(dcci) PTOREC_IGNORED(dsb) PTOREC_IGNORED(aclrtSynchronizeStream)
+
+// The two types differ, so that std::min wins wherever it is also in sight and fits.
+template <class A, class B>
+constexpr std::common_type_t<A, B> min(const A& a, const B& b) { return b < a ? b : a; }
+template <class A, class B>
+constexpr std::common_type_t<A, B> max(const A& a, const B& b) { return a < b ? b : a; }
+
+namespace cce {
+using ::printf;
+}
+
+namespace AscendC {
+inline int64_t GetBlockIdx() { return get_block_idx(); }
+inline int64_t GetBlockNum() { return get_block_num(); }
+inline int64_t GetSubBlockIdx() { return get_subblockid(); }
+inline int64_t GetSubBlockNum() { return get_subblockdim(); }
+template <pipe_t pipe>
+void PipeBarrier() { pipe_barrier(pipe); }
+}  // namespace AscendC

@@ -1,0 +1,64 @@
+// What a kernel's translation unit asks of runtime.cpp.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+
+namespace ptorec {
+
+// One argument of an op. operands_of() in log.py reads the fields in this order.
+struct Operand {
+    enum : int64_t { TILE, TENSOR };
+    int64_t kind;
+    const void* pointer;
+    int64_t bits;
+    // A tile: rows, cols, valid rows, valid cols, row-major, inner layout, fractal, identity.
+    // A tensor: five sizes and five strides.
+    int64_t fields[10];
+};
+
+enum Flag { ATOMIC = 1, UNIT_FLAG = 2, WRAPPED = 4 };
+
+struct Call {
+    const char* name;
+    int flags = 0;
+    int operands = 0;
+    int integers = 0;
+    Operand operand[8];
+    int64_t integer[2];
+};
+
+void record(const Call& call);
+void sync(const char* name, int pipe, int peer, int64_t id, int flags = 0);
+// Counts the Events made for a pair of pipes.
+int next_event(int pipe, int peer);
+
+// Numbers a tile object by where it lives and where it got its address.
+int identify(const void* tile);
+void* placed(int space, uint64_t address);
+void* unplaced(int space, int identity);
+void* fresh(const char* name);
+
+// Tile data is never computed. Each run reads another stand-in, to see what depends on it.
+double datum();
+enum Query { BLOCK_INDEX, BLOCKS, SUBBLOCK };
+int64_t ask(Query query);
+
+// Lives as long as the statement that launches a kernel.
+struct Launch {
+    template <class... Rest>
+    explicit Launch(int64_t blocks, Rest...) { begin(blocks); }
+    ~Launch() { end(); }
+    static void begin(int64_t blocks);
+    static void end();
+};
+
+struct Pointer {
+    void* value;
+    explicit Pointer(const char* name) : value(fresh(name)) {}
+    template <class T>
+    operator T*() const { return static_cast<T*>(value); }
+};
+
+void run_entry(int number);
+
+}  // namespace ptorec

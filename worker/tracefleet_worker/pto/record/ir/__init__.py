@@ -1,0 +1,1 @@
+"""Kernels in `.pto` text: parsed, and their scalar control flow executed."""

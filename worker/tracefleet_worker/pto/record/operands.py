@@ -1,0 +1,126 @@
+"""Tiles and tensors as both kinds of kernel describe them, and the bytes that they cover."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tracefleet_shared.errors import InputError
+from tracefleet_worker.pto.machine import Space
+from tracefleet_worker.pto.trace import MAX_ADDRESS, Region
+
+
+class Tile(NamedTuple):
+    """A tile without its address."""
+
+    space: Space
+    bits: int
+    rows: int
+    cols: int
+    valid_rows: int
+    valid_cols: int
+    row_major: bool = True
+    # The rows and columns of one fractal box; (1, 1) for an unboxed tile.
+    box: tuple[int, int] = (1, 1)
+    placed: bool = True
+    identity: int = 0
+    # For a part of a larger tile: that tile's rows and columns.
+    parent: tuple[int, int] | None = None
+
+    @property
+    def boxed(self) -> bool:
+        return self.box != (1, 1)
+
+    def strides(self) -> tuple[int, int]:
+        """Bits from one row of boxes to the next, and from one column of boxes to the next."""
+        rows, cols = self.parent or (self.rows, self.cols)
+        box = self.box[0] * self.box[1] * self.bits
+        if self.row_major:
+            return -(-cols // self.box[1]) * box, box
+        return box, -(-rows // self.box[0]) * box
+
+    def offset(self, row: int, col: int) -> int:
+        """Bytes from the tile's address to the box that holds an element."""
+        down, across = self.strides()
+        return (row // self.box[0] * down + col // self.box[1] * across) // 8
+
+    def part(self, rows: int, cols: int) -> "Tile":
+        rows, cols = min(rows, self.rows), min(cols, self.cols)
+        parent = self.parent or (self.rows, self.cols)
+        return self._replace(rows=rows, cols=cols, valid_rows=rows, valid_cols=cols, parent=parent)
+
+    def whole(self) -> "Tile":
+        return self._replace(valid_rows=self.rows, valid_cols=self.cols)
+
+
+class Tensor(NamedTuple):
+    """A view of global memory without its address. Strides count elements."""
+
+    buffer: str
+    bits: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def space(self) -> Space:
+        return "gm"
+
+
+Operand = Tile | Tensor
+
+
+def box_of(inner_row_major: bool, fractal: int, bits: int) -> tuple[int, int]:
+    if fractal == 1024:
+        return 16, 16
+    short = 2 if fractal == 32 else 256 // bits
+    return (16, short) if inner_row_major else (short, 16)
+
+
+def footprint(operand: Operand) -> tuple[Region, int] | None:
+    """An operand's bytes and their distance from its address, or None if it has none."""
+    if isinstance(operand, Tensor):
+        strides = (stride * operand.bits for stride in operand.strides)
+        runs = _runs(operand.bits, zip(operand.shape, strides, strict=True))
+        named = Region(space="gm", buffer=operand.buffer, length=1)
+    else:
+        runs = _tile_runs(operand)
+        named = Region(space=operand.space, placed=operand.placed, tile=operand.identity, length=1)
+    if runs is None:
+        return None
+    shift, length, repeats = runs
+    region = named.model_copy(update={"length": length, "repeats": repeats})
+    if region.extent > MAX_ADDRESS or len(repeats) > 8:
+        raise InputError(f"an operand spans {region.extent:,} bytes; is a size or stride wrong?")
+    return region, shift
+
+
+_Runs = tuple[int, int, tuple[tuple[int, int], ...]]
+
+
+def _tile_runs(tile: Tile) -> _Runs | None:
+    rows, cols = min(tile.valid_rows, tile.rows), min(tile.valid_cols, tile.cols)
+    if rows <= 0 or cols <= 0:
+        return None
+    if tile.boxed and tile.parent is None:
+        return _runs(tile.bits, [(tile.rows * tile.cols, tile.bits)])
+    high, wide = tile.box
+    counts = -(-rows // high), -(-cols // wide)
+    return _runs(high * wide * tile.bits, zip(counts, tile.strides(), strict=True))
+
+
+def _runs(length: int, levels: Iterable[tuple[int, int]]) -> _Runs | None:
+    """Fold levels of (count, stride in bits) into as few and as long runs as they make."""
+    shift = 0
+    repeats: list[tuple[int, int]] = []
+    for count, signed in sorted(levels, key=lambda level: abs(level[1])):
+        if count <= 0:
+            return None
+        stride = abs(signed)
+        shift += min(0, signed) * (count - 1)
+        if count == 1 or stride == 0:
+            continue
+        if not repeats and stride <= length:
+            length += (count - 1) * stride
+        elif repeats and stride == repeats[-1][0] * repeats[-1][1]:
+            repeats[-1] = (repeats[-1][0] * count, repeats[-1][1])
+        else:
+            repeats.append((count, stride))
+    return shift // 8, -(-length // 8), tuple((n, max(1, stride // 8)) for n, stride in repeats)

@@ -1,0 +1,150 @@
+"""What each tile op does: its pipe, and the role of each of its tile and tensor operands."""
+
+from collections.abc import Sequence
+
+from tracefleet_worker.pto.machine import Arch, Pipe
+from tracefleet_worker.pto.record.operands import Operand
+
+_EXPANDS = "add sub mul div max min expdif"
+
+# A role is a letter: w written, r read, u read and written, s scratch (written).
+# The letters follow the C++ order, one string for each number of operands that has roles other
+# than the usual "the first is written and the rest are read".
+_VECTOR: dict[str, str] = {
+    "tadd tsub tmul tdiv tmax tmin tand tor tshl tshr tfmod taddc tsubc taddsc tsubsc": "",
+    "tadds tsubs tmuls tdivs tmaxs tmins tands tors tshls tshrs tfmods": "",
+    "tabs tneg tnot texp tlog tsqrt trecip trelu tlrelu tcmp tcmps tsubrelu tpack": "",
+    "taddreluconv tsubreluconv tpairreducesum tpartadd tpartmul tpartmax tpartmin": "",
+    "tcolprod tcolmax tcolmin trowexpand tcolexpand ttri tgatherb tscatter tdequant": "",
+    "trandom thistogram mscatter": "",
+    " ".join(f"tcolexpand{name}" for name in _EXPANDS.split()): "",
+    " ".join(f"trowexpand{name}" for name in _EXPANDS.split()): "wrrs",
+    "txor trem tprelu tpow tsort32 tsels tadddeqrelu": "wrrs",
+    "txors trems tpows trsqrt tcvt ttrans trowsum trowprod trowmax trowmin tcolsum": "wrs",
+    "trowargmax trowargmin tcolargmax tcolargmin": "wrs wwrs",
+    "tpartargmax tpartargmin": "wrrwrr",
+    "taxpy tfusedmuladd tfusedmuladdrelu tmuladddst": "ur urr",
+    "tsel": "wrrrs",
+    "tgather": "wrrs wrrws",
+    "tconcat": "wrrwrr",
+    "tmrgsort": "wsrr wsrrr wsrrrr",
+    "tquant": "wrwww wrwwww",
+    "tinterleave tdeinterleave": "wwr wwrr",
+}
+_PRODUCTS = [
+    f"{product}{scaled}{form}"
+    for product in ("tmatmul", "tgemv")
+    for scaled in ("", "_mx")
+    for form in ("", "_acc", "_bias")
+]
+_ELEMENT_READS = ["tgetval", "getvalue", "load_scalar"]
+_MOVES = ["tmov", "textract", "tinsert", "tmov_fp", "textract_fp", "tinsert_fp"]
+_FILLS = ["texpands", "tfillpad", "tfillpad_inplace", "tfillpad_expand", "mgather"]
+
+_FIXED: dict[str, Pipe] = {
+    **{name: "V" for names in _VECTOR for name in names.split()},
+    **dict.fromkeys(_PRODUCTS, "M"),
+    **dict.fromkeys(["tload", "tprefetch"], "MTE2"),
+    **dict.fromkeys([*_ELEMENT_READS, "tsetval", "setvalue", "store_scalar", "tprint"], "S"),
+    "timg2col": "MTE1",
+}
+_ROLES: dict[str, list[str]] = {
+    **{name: roles.split() for names, roles in _VECTOR.items() for name in names.split()},
+    **{name: ["r"] for name in _ELEMENT_READS},
+    "tprint": ["r", "rs"],
+    "tci": ["ws"],
+    "tmatmul_acc": ["urr"],
+    "tgemv_acc": ["urr"],
+}
+
+OPS = frozenset([*_FIXED, *_MOVES, *_FILLS, "tstore", "tstore_fp", "tci"])
+# They take a row and a column as their last integers.
+WINDOWED = frozenset(name for name in _MOVES if not name.startswith("tmov"))
+# They set registers of the scalar unit and touch no tile's bytes.
+SETTINGS = frozenset(
+    [
+        "setfmatrix",
+        "tsetfmatrix",
+        "set_img2col_rpt",
+        "tset_img2col_rpt",
+        "set_img2col_padding",
+        "tset_img2col_padding",
+        "set_quant_scalar",
+        "set_quant_vector",
+        "tsethf32mode",
+        "tsettf32mode",
+    ]
+)
+CROSS_CORE = frozenset(
+    [
+        "ffts_cross_core_sync",
+        "wait_flag_dev",
+        "set_intra_block",
+        "wait_intra_block",
+        "syncall",
+        "talloc",
+        "tpush",
+        "tpop",
+        "tfree",
+    ]
+)
+
+# The names by which events refer to pipes.
+EVENT_PIPES: dict[str, Pipe] = {
+    **{name.upper(): pipe for name, pipe in _FIXED.items()},
+    **dict.fromkeys(["SCALAR", "TCI", "TRESHAPE", *map(str.upper, sorted(SETTINGS))], "S"),
+    **dict.fromkeys(["VECTOR", "TVEC", "TVECWAIT_EVENT", "TMOV_V2V", "TMOV_M2V"], "V"),
+    **dict.fromkeys(["TEXPANDS", "TFILLPAD", "TFILLPAD_VEC", "MGATHER", "MGATHER_VEC"], "V"),
+    **dict.fromkeys(["TEXPANDS_MAT", "TFILLPAD_MAT", "MGATHER_MAT"], "MTE2"),
+    **dict.fromkeys(["TSTORE_VEC", "TSTORE_MAT"], "MTE3"),
+    **dict.fromkeys(["TMOV_M2L", "TMOV_M2R", "TMOV_M2B", "TEXTRACT_M2LR"], "MTE1"),
+    **dict.fromkeys(["TSTORE_ACC", "TMOV_M2S", "TMOV_V2M", "TMOV_A2V", "TMOV_A2M"], "FIX"),
+    **dict.fromkeys(["TEXTRACT_A2M", "TEXTRACT_V2M", "TINSERT_A2M"], "FIX"),
+}
+
+
+def pipe_of(name: str, operands: Sequence[Operand], arch: Arch) -> Pipe | None:
+    """The pipe of a known op, or None when its operands lie where it is not known to work."""
+    if name in _FIXED:
+        return _FIXED[name]
+    if name == "tci":
+        return "V" if arch == "a2a3" and len(operands) > 1 else "S"
+    if name in _FILLS:
+        return "MTE2" if operands[0].space == "mat" else "V"
+    if len(operands) < 2:
+        return None
+    to, source = operands[0].space, operands[1].space
+    if source == "acc":
+        return "FIX"
+    if name.startswith("tstore"):
+        return "MTE3"
+    if source == "mat":
+        return "FIX" if to == "scaling" else "V" if to == "vec" else "MTE1"
+    if source == "vec" and to == "mat":
+        return "MTE3" if name.startswith("tinsert") else "FIX"
+    return "V" if source == to == "vec" else None
+
+
+def roles_of(name: str, operands: Sequence[Operand], outputs: int | None) -> str:
+    """One role for each operand. `outputs` is the number in a `.pto` op's `outs`, listed first."""
+    count = len(operands)
+    roles = next((r for r in _ROLES.get(name, ()) if len(r) == count), "w".ljust(count, "r"))
+    if count == 3 and name in ("tmov", "textract") and operands[1].space == "vec":
+        roles = "wrs" if name == "tmov" else "wwr"
+    if outputs is None:
+        return roles
+    written = [role for role in roles if role in "wu"]
+    if len(written) != outputs:
+        return "w" * outputs + "r" * (count - outputs)
+    return "".join(written + sorted(role for role in roles if role in "rs"))
+
+
+Link = tuple[Pipe | None, Pipe | None]
+_ALL: Link = (None, None)
+
+
+def library_sync(name: str, operands: Sequence[Operand], arch: Arch) -> tuple[list[Link], ...]:
+    """The (source, destination) orderings that the library puts before and after an op."""
+    if name == "tprint":
+        return [_ALL], [_ALL]
+    return [], []

@@ -1,0 +1,229 @@
+"""The trace format, which is all that passes from `record` to `check`. See docs/pto-sync.md."""
+
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field
+
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.stored import DamagedError, Document, Part
+from tracefleet_worker.pto.machine import Arch, Core, Pipe, Space
+
+MANIFEST = "pto-trace.json"
+INSTRUCTIONS = "pto-instructions.bin"
+ADDRESSES = "pto-addresses.bin"
+
+MAX_INSTRUCTIONS = 5_000_000
+MAX_OPERANDS = 8_000_000
+MAX_SITES = 50_000
+MAX_EXECUTIONS = 2_048
+MAX_ADDRESS = 1 << 40
+MAX_TEXT = 200
+MAX_CALLERS = 5
+_MAX_MANIFEST_BYTES = 32 << 20
+# Parsing costs memory by the value, not by the byte.
+_MAX_MANIFEST_VALUES = 1_500_000
+
+Ints = NDArray[np.int32]
+Longs = NDArray[np.int64]
+
+Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf"]
+# "add" is an atomic update, which commutes with its like.
+Mode = Literal["read", "write", "add"]
+GapKind = Literal["unknown_op", "cross_core", "data_branch", "unit_flag"]
+
+Index = Annotated[int, Field(ge=0, lt=1 << 31)]
+Size = Annotated[int, Field(gt=0, le=MAX_ADDRESS)]
+Text = Annotated[str, Field(max_length=MAX_TEXT)]
+_TABLE = Field(max_length=4 * MAX_SITES, fail_fast=True)
+
+
+class Line(NamedTuple):
+    file: Text
+    line: Index
+    column: Index
+    text: Text
+
+
+# Indices of lines: an instruction's own, then those of its callers.
+Place = Annotated[tuple[Index, ...], Field(min_length=1, max_length=1 + MAX_CALLERS)]
+
+
+class Row(Part):
+    model_config = ConfigDict(frozen=True)
+
+
+class Region(Row):
+    """The bytes of an operand, counted from its address: one run, repeated at strides."""
+
+    space: Space
+    # Names the pointer in "gm". Different buffers never overlap.
+    buffer: Text = ""
+    # False for a tile with no address: it lies in a private range of unlimited size.
+    placed: bool = True
+    # Tells tiles apart that may share an address.
+    tile: Index = 0
+    length: Size
+    repeats: Annotated[tuple[tuple[Size, Size], ...], Field(max_length=8)] = ()
+
+    @property
+    def extent(self) -> int:
+        return self.length + sum((count - 1) * stride for count, stride in self.repeats)
+
+    @property
+    def runs(self) -> int:
+        return prod(count for count, _ in self.repeats)
+
+
+class Site(Row):
+    """An instruction without its addresses and its id, which change from one pass to the next."""
+
+    kind: Kind
+    name: Text
+    place: Index
+    # A flag's source pipe. A barrier with no pipe covers them all.
+    pipe: Pipe | None = None
+    # A flag's destination pipe.
+    peer: Pipe | None = None
+    operands: Annotated[tuple[tuple[Index, Mode], ...], Field(max_length=16)] = ()
+    # (m, n) of a matrix product that adds to its accumulator.
+    accumulates: tuple[Index, Index] | None = None
+    # Supplied by the library inside an op, not written by the author.
+    implicit: bool = False
+    # An Event that got its id after the counter of its pipe pair had wrapped.
+    wrapped: bool = False
+
+
+class Gap(Row):
+    """Something that the kernel did and the trace cannot express."""
+
+    kind: GapKind
+    name: Text
+    place: Index
+
+
+class Execution(Part):
+    """One pass through an entry, on one core, with one choice of inputs."""
+
+    entry: Text
+    core: Core = "any"
+    inputs: Annotated[dict[Text, Text], Field(max_length=256)] = {}
+    instructions: Index
+
+
+class Manifest(Document):
+    kernel: Text
+    arch: Arch
+    lines: Annotated[list[Line], _TABLE]
+    places: Annotated[list[Place], _TABLE]
+    regions: Annotated[list[Region], Field(max_length=MAX_SITES, fail_fast=True)]
+    sites: Annotated[list[Site], Field(max_length=MAX_SITES, fail_fast=True)]
+    gaps: Annotated[list[Gap], _TABLE]
+    executions: Annotated[list[Execution], Field(max_length=MAX_EXECUTIONS, fail_fast=True)]
+    notes: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=100)]
+
+
+class Stream(NamedTuple):
+    """An execution's instructions in program order, and the address of each of their operands."""
+
+    execution: Execution
+    sites: Ints
+    ids: Ints
+    addresses: Longs
+
+
+@dataclass(frozen=True)
+class Trace:
+    manifest: Manifest
+    # Rows of (site, id), one execution after another.
+    instructions: Ints
+    addresses: Longs
+
+    def operand_counts(self) -> NDArray[np.int8]:
+        return np.array([len(site.operands) for site in self.manifest.sites], np.int8)
+
+    def streams(self) -> Iterator[Stream]:
+        counts = self.operand_counts()
+        row = operand = 0
+        for execution in self.manifest.executions:
+            sites, ids = self.instructions[row : row + execution.instructions].T
+            operands = int(counts[sites].sum())
+            yield Stream(execution, sites, ids, self.addresses[operand : operand + operands])
+            row += execution.instructions
+            operand += operands
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.instructions.astype("<i4", copy=False).tofile(folder / INSTRUCTIONS)
+        self.addresses.astype("<i8", copy=False).tofile(folder / ADDRESSES)
+        explicit = self.manifest.model_dump_json(exclude_defaults=True)
+        version = f'{{"schema_version":{self.manifest.schema_version},'
+        # Last, so that a trace with a manifest is whole.
+        (folder / MANIFEST).write_text(version + explicit[1:] + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Trace":
+        """Read a trace that nobody vouches for."""
+        text = _contents(folder / MANIFEST, _MAX_MANIFEST_BYTES)
+        if sum(map(text.count, b",[{")) > _MAX_MANIFEST_VALUES:
+            raise InputError(f"{MANIFEST} has more than {_MAX_MANIFEST_VALUES:,} values")
+        manifest = Manifest.decode(text, MANIFEST)
+        if problem := next(_table_problems(manifest), None):
+            raise DamagedError(f"{MANIFEST} is damaged: {problem}")
+        rows = _contents(folder / INSTRUCTIONS, 8 * MAX_INSTRUCTIONS)
+        words = _contents(folder / ADDRESSES, 8 * MAX_OPERANDS)
+        if len(rows) != 8 * sum(execution.instructions for execution in manifest.executions):
+            raise DamagedError(f"{INSTRUCTIONS} is damaged: its size does not match {MANIFEST}")
+        instructions = np.frombuffer(rows, "<i4").reshape(-1, 2)
+        if not _within(instructions[:, 0], 0, len(manifest.sites)):
+            raise DamagedError(f"{INSTRUCTIONS} is damaged: it names a site that does not exist")
+        trace = cls(manifest, instructions, np.frombuffer(words, "<i8", len(words) // 8))
+        if len(words) != 8 * int(trace.operand_counts()[instructions[:, 0]].sum()):
+            raise DamagedError(f"{ADDRESSES} is damaged: its size does not match {INSTRUCTIONS}")
+        if not _within(trace.addresses, -MAX_ADDRESS, MAX_ADDRESS):
+            raise DamagedError(f"{ADDRESSES} is damaged: an address is out of range")
+        return trace
+
+
+def _within(values: Ints | Longs, low: int, high: int) -> bool:
+    return not len(values) or (low <= int(values.min()) and int(values.max()) < high)
+
+
+def _contents(path: Path, limit: int) -> bytes:
+    try:
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path.name} is not a regular file")
+        if status.st_size > limit:
+            raise InputError(f"{path.name} is larger than the limit of {limit:,} bytes")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"the PTO trace lacks {path.name}: {error.strerror}") from error
+
+
+def _table_problems(manifest: Manifest) -> Iterator[str]:
+    if not manifest.executions:
+        yield "it has no execution"
+    if any(max(place) >= len(manifest.lines) for place in manifest.places):
+        yield "a place names a line that does not exist"
+    if any(region.extent > MAX_ADDRESS for region in manifest.regions):
+        yield "a region is larger than any memory"
+    if any(gap.place >= len(manifest.places) for gap in manifest.gaps):
+        yield "a gap names a place that does not exist"
+    for number, site in enumerate(manifest.sites):
+        if site.place >= len(manifest.places):
+            yield f"site {number} names a place that does not exist"
+        if any(region >= len(manifest.regions) for region, _ in site.operands):
+            yield f"site {number} names a region that does not exist"
+        if site.operands and site.kind != "op":
+            yield f"site {number} has operands and is not an op"
+        if (not site.pipe and site.kind != "barrier") or (
+            not site.peer and site.kind in ("set", "wait")
+        ):
+            yield f"site {number} lacks a pipe"

@@ -81,6 +81,7 @@ def _conclude(outcome: "Outcome", as_json: bool, **more: object) -> int:
                 "findings": [finding.model_dump(mode="json") for finding in outcome.findings],
                 "advice": [finding.model_dump(mode="json") for finding in outcome.advice],
                 "notes": outcome.notes,
+                "entries": list(dict.fromkeys(each.entry for each in manifest.executions)),
                 "executions": len(manifest.executions),
                 "operations": outcome.operations,
                 **more,

@@ -34,8 +34,8 @@ Ints = NDArray[np.int32]
 Longs = NDArray[np.int64]
 
 Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf"]
-# "add" is an atomic update, which commutes with its like.
-Mode = Literal["read", "write", "add"]
+# "add" is an atomic update, which commutes with its like. Of "scratch" an unknown part is written.
+Mode = Literal["read", "write", "add", "scratch"]
 GapKind = Literal["unknown_op", "cross_core", "data_branch", "unit_flag"]
 
 Index = Annotated[int, Field(ge=0, lt=1 << 31)]
@@ -94,6 +94,8 @@ class Site(Row):
     operands: Annotated[tuple[tuple[Index, Mode], ...], Field(max_length=16)] = ()
     # (m, n) of a matrix product that adds to its accumulator.
     accumulates: tuple[Index, Index] | None = None
+    # It writes only the padding of its destination, which a load into the tile leaves alone.
+    pads: bool = False
     # Supplied by the library inside an op, not written by the author.
     implicit: bool = False
     # An Event that got its id after the counter of its pipe pair had wrapped.

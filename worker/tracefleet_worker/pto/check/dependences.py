@@ -84,6 +84,7 @@ class Rules:
         short = np.array([_short_accumulation(site) for site in manifest.sites], np.bool_)
         self._always = short[tables.operand_site] | ((pipe == "V") & (manifest.arch == "a2a3"))
         self._moves = np.isin(pipe, ("MTE1", "MTE2", "MTE3", "FIX")) & (tables.operand_mode != READ)
+        self._moves &= ~np.array([s.pads for s in manifest.sites], np.bool_)[tables.operand_site]
 
     def need_sync(self, earlier: Ints | Longs, later: Ints | Longs) -> NDArray[np.bool_]:
         """For pairs of operands that overlap, one of them written."""

@@ -36,7 +36,7 @@ _RULES: dict[Rule, tuple[str, str, str]] = {
     ),
     "wrapped": (
         "event_id",
-        f"two Events in flight share flag {{flag}}: ids wrap after {EVENT_IDS} Events of a pipe pair",
+        f"two Events in flight share flag {{flag}}: a pipe pair's ids wrap after {EVENT_IDS}",
         "reuse an Event instead of constructing another, or fix ids with Event<A, B, false, ID>",
     ),
     "no_buffer_ids": (
@@ -178,7 +178,8 @@ def _blockage(manifest: Manifest, analysis: Analysis, wait: int) -> tuple[int, s
         same_pair = (spare.pipe, spare.peer) == (site.pipe, site.peer)
         related = {spare.pipe, spare.peer} & {site.pipe, site.peer}
         if same_pair or (related and stream.ids[index] == stream.ids[wait]):
-            why = f"it is never set, while {flag_name(spare, int(stream.ids[index]))} is never awaited"
+            other = flag_name(spare, int(stream.ids[index]))
+            why = f"it is never set, while {other} is never awaited"
             fix = "give the set and its wait the same source, destination and id"
             return index, "wrong_id" if same_pair else "wrong_pair", why, fix
     why = "this path has fewer sets of it than waits"
@@ -223,11 +224,14 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
         site = manifest.sites[tables.operand_site[operand]]
         start = address if region.placed else 0
         span = Bytes(space=region.space, start=start, end=start + region.extent)
-        if findings.wants("capacity", key := (region.space, region.tile)):
+        # How much of a scratch tile the library uses is not known.
+        scratch = tables.operand_is_scratch[operand]
+        kind = "scratch_capacity" if scratch else "capacity"
+        if findings.wants(kind, key := (region.space, region.tile)):
             finding = SyncFinding(
-                kind="capacity",
-                severity="fault",
-                message=f"{site.name} touches {span}, and {region.space} has "
+                kind=kind,
+                severity="advice" if scratch else "fault",
+                message=f"{site.name} {'may touch' if scratch else 'touches'} {span}, and {region.space} has "
                 f"{size[operand] // 1024} KiB ({size[operand]:#x} bytes) on {manifest.arch}",
                 fix="move the tile or make it smaller",
                 locations=[locate_site(manifest, site)],

@@ -1,7 +1,7 @@
 """A manifest's tables in the forms that the checker's loops want."""
 
 from enum import IntEnum
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from tracefleet_worker.pto.machine import PIPES, Space
 from tracefleet_worker.pto.trace import Ints, Longs, Manifest, Mode, Stream
 
 SCALAR = PIPES.index("S")
-MODES: tuple[Mode, ...] = get_args(Mode)
-READ, WRITE, ADD = range(3)
+READ, WRITE, ADD = MODES = range(3)
+_MODE: dict[Mode, int] = {"read": READ, "write": WRITE, "scratch": WRITE, "add": ADD}
 
 
 class Action(IntEnum):
@@ -92,7 +92,8 @@ class Tables:
         operands = [operand for site in manifest.sites for operand in site.operands]
         self.operand_site = np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
         self.operand_region = np.array([region for region, _ in operands], np.int32)
-        self.operand_mode = np.array([MODES.index(mode) for _, mode in operands], np.int8)
+        self.operand_mode = np.array([_MODE[mode] for _, mode in operands], np.int8)
+        self.operand_is_scratch = [mode == "scratch" for _, mode in operands]
         self.operand_pipe = self.pipe[self.operand_site]
 
         numbers: dict[Memory, int] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tracefleet_worker.pto.machine import Arch, Pipe
+from tracefleet_worker.pto.machine import Arch, Core, Pipe
 from tracefleet_worker.pto.record.operands import Operand
 
 _EXPANDS = "add sub mul div max min expdif"
@@ -103,7 +103,12 @@ EVENT_PIPES: dict[str, Pipe] = {
 }
 
 
-def pipe_of(name: str, operands: Sequence[Operand], arch: Arch) -> Pipe | None:
+def key_of(name: str) -> str:
+    """The table's name for an op, from any of TMATMUL_ACC, TMATMUL_ACC_IMPL and tmatmul.acc."""
+    return name.lower().replace(".", "_").removesuffix("_impl")
+
+
+def pipe_of(name: str, operands: Sequence[Operand], arch: Arch, core: Core) -> Pipe | None:
     """The pipe of a known op, or None when its operands lie where it is not known to work."""
     if name in _FIXED:
         return _FIXED[name]
@@ -121,7 +126,8 @@ def pipe_of(name: str, operands: Sequence[Operand], arch: Arch) -> Pipe | None:
     if source == "mat":
         return "FIX" if to == "scaling" else "V" if to == "vec" else "MTE1"
     if source == "vec" and to == "mat":
-        return "MTE3" if name.startswith("tinsert") else "FIX"
+        # A vector core has no FIX pipe.
+        return "MTE3" if name.startswith("tinsert") or core == "vector" else "FIX"
     return "V" if source == to == "vec" else None
 
 
@@ -147,4 +153,7 @@ def library_sync(name: str, operands: Sequence[Operand], arch: Arch) -> tuple[li
     """The (source, destination) orderings that the library puts before and after an op."""
     if name == "tprint":
         return [_ALL], [_ALL]
+    if (name, len(operands), arch) == ("tscatter", 2, "a2a3"):
+        # By a mask, it is the scalar unit that moves the elements.
+        return [], [("V", "S")]
     return [], []

@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Hashable)
 _MODES: dict[str, tuple[Mode, ...]] = {
     "r": ("read",),
     "w": ("write",),
-    "s": ("write",),
+    "s": ("scratch",),
     "u": ("read", "write"),
     "a": ("add",),
 }
@@ -52,6 +52,7 @@ class Call(NamedTuple):
     outputs: int | None = None
     atomic: bool = False
     unit_flag: bool = False
+    core: Core = "any"
 
 
 class Plan(NamedTuple):
@@ -110,13 +111,13 @@ class Recorder:
         self._words.extend((site, ident))
 
     def plan(self, call: Call) -> Plan:
-        key = call.name.lower().replace(".", "_")
+        key = ops.key_of(call.name)
         if key in ops.SETTINGS:
             return Plan()
         if key in ops.CROSS_CORE:
             return self.plan_opaque_sync("cross_core", call.name, call.place)
         known = key in ops.OPS and call.operands
-        pipe = ops.pipe_of(key, call.operands, self.arch) if known else None
+        pipe = ops.pipe_of(key, call.operands, self.arch, call.core) if known else None
         if pipe is None:
             self.gap("unknown_op", call.name, call.place)
             return Plan()
@@ -150,6 +151,7 @@ class Recorder:
             pipe=pipe,
             operands=tuple(operands),
             accumulates=_accumulation(call.operands, roles) if pipe == "M" else None,
+            pads=pipe == "MTE2" and key.startswith("tfillpad"),
         )
         before, after = (
             self._links(links, call.name, call.place)
@@ -251,6 +253,8 @@ def _touched(
     to, source = shapes[0], shapes[1]
     if key.startswith("tfillpad"):
         shapes[0] = to.whole()
+    elif key == "timg2col":
+        shapes[0] = to.compact()
     elif key.startswith("tinsert"):
         shapes[0] = to.part(source.valid_rows, source.valid_cols)
         return shapes, (0, to)

@@ -5,7 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
@@ -41,13 +41,15 @@ _STANDARD = {
     "array": "array",
     "tuple": "tuple tie",
 }
-_UNDECLARED = re.compile(r"error: '(\w+)' was not declared")
+_UNDECLARED = re.compile(r"error: '(\w+)' (?:was not declared|is not a member of 'pto')")
 # Names that look like tile ops or like the compiler's intrinsics. Any other is a mistake.
 _OP_LIKE = re.compile(
-    r"[TM][A-Z][A-Z0-9_]+|(copy|load|create|set|img2col|pto_copy)_\w+|mad(_\w+)?|[ls][dt]_dev"
+    r"[TM][A-Z][A-Z0-9_]+|(copy|load|create|set|img2col|pto_copy)_\w+|mad(_\w+)?"
     r"|vector_dup|v(add|sub|mul|div|max|min|abs|exp|ln|rec|relu|r?sqrt|conv|c[a-z]+|sel|brcb"
     r"|gather|transpose|reduce|and|or|not|sh[lr]|axpy|bitsort|mrgsort)\w*"
 )
+# Library names that many kernels also define for themselves; options.hpp has them on demand.
+_OPTIONAL = frozenset({"CeilDivision", "CeilAlignment", "BLOCK_SIZE", "CCE_VL"})
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(?:\d+:)? +(.*)$", re.MULTILINE)
 
 
@@ -129,16 +131,18 @@ class Builder:
     def build(self, core: Core, calls: Sequence[Entry]) -> Path:
         program = self.scratch / f"kernel-{core}"
         (self.scratch / "driver.cpp").write_text(self._driver(calls), encoding="utf-8")
-        unknown: set[str] = set()
+        lacking: set[str] = set()
         while True:
-            (self.scratch / "op_table.hpp").write_text(self._op_table(unknown), encoding="utf-8")
+            table = self._op_table(lacking - _OPTIONAL)
+            (self.scratch / "op_table.hpp").write_text(table, encoding="utf-8")
+            optional = [f"-DPTOREC_LACKS_{name}" for name in lacking & _OPTIONAL]
             status, _, errors = self._gxx(
-                "-c", *self._flags(core), *_CODE, *_HOOKS, "-iquote.", "driver.cpp"
+                "-c", *self._flags(core), *_CODE, *_HOOKS, *optional, "-iquote.", "driver.cpp"
             )
-            more = set(filter(self._is_unknown_op, _UNDECLARED.findall(errors))) - unknown
+            more = set(filter(self._can_supply, _UNDECLARED.findall(errors))) - lacking
             if not status or not more:
                 break
-            unknown |= more
+            lacking |= more
         if not status:
             link = ("-no-pie", "-Wl,--gc-sections,--wrap=memcpy", "-o", program)
             runtime = _HEADERS / "runtime.cpp"
@@ -147,21 +151,26 @@ class Builder:
             raise self._failure(errors)
         return program
 
-    def _is_unknown_op(self, name: str) -> bool:
+    def _can_supply(self, name: str) -> bool:
+        if name in _OPTIONAL or ops.key_of(name) in ops.OPS:
+            return True
         called = re.compile(rf"\b{name}\s*[(<]")
         lines = (line for _, lines in self.sources.files.values() for line in lines)
         return bool(_OP_LIKE.fullmatch(name)) and any(map(called.search, lines))
 
-    def _op_table(self, unknown: Iterable[str]) -> str:
+    def _op_table(self, unknown: set[str]) -> str:
         words = self.sources.words
         known = ops.OPS | ops.SETTINGS | ops.CROSS_CORE
         # A macro may paste an op's name together; it then comes back as undeclared.
-        used = {word for word in words if word.lower() in known and word.isupper()}
+        used = {word for word in words if ops.key_of(word) in known and word.isupper()}
         used |= {name for name in unknown if name.isupper()}
         intrinsics = {name for name in (*unknown, *(words & ops.CROSS_CORE)) if not name.isupper()}
         declared = [
             "namespace pto {",
-            *(f"PTOREC_OP({name}, {int(name.lower() in ops.WINDOWED)})" for name in sorted(used)),
+            *(
+                f"PTOREC_OP({name}, {int(ops.key_of(name) in ops.WINDOWED)})"
+                for name in sorted(used)
+            ),
             "}",
             *(f"PTOREC_OP({name}, 0)" for name in sorted(intrinsics)),
         ]

@@ -156,7 +156,7 @@ class _Program:
         operands = logged.operands_of(shape)
         atomic, unit_flag = bool(shape.flags & log.ATOMIC), bool(shape.flags & log.UNIT_FLAG)
         name = {"tgetval": "GetValue", "tsetval": "SetValue"}.get(shape.name, shape.name)
-        plan = recorder.plan(Call(name, place, operands, None, atomic, unit_flag))
+        plan = recorder.plan(Call(name, place, operands, None, atomic, unit_flag, self.core))
         return lambda words: recorder.op(plan, words, words[len(operands) :])
 
     def _sync_emitter(self, shape: Shape, place: int) -> Emit:

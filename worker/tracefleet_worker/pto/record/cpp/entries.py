@@ -1,6 +1,8 @@
 """Finds the calls that start a C++ kernel."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -43,32 +45,56 @@ def from_call(call: str) -> Entry:
 
 
 def discover(preprocessed: str, args: dict[str, str]) -> list[Entry]:
-    """Plain __global__ functions; failing those, explicit instantiations, then device roots."""
+    """Explicit instantiations and plain __global__ functions; else launchers; else device roots."""
     code = _ATTRIBUTE.sub("", code_of(re.sub(r"^#.*", "", preprocessed, flags=re.MULTILINE)))
-    found: dict[str, list[_Function]] = {"global": [], "instance": [], "device": []}
-    scopes: list[str] = []
-    for piece in re.finditer(r"([^;{}]*+)([;{}]|\Z)", code):
-        head, end = piece.groups()
-        prefix = "".join(scopes)
-        if end == "}":
-            del scopes[-1:]
-        elif end == "{":
-            space = re.search(r"\bnamespace\s+([\w:]+)\s*\Z", head)
-            scopes.append(f"{space[1]}::" if space else "")
-        if end == ";" and "template" in head and (match := _INSTANCE.search(head)):
-            found["instance"].append(_Function(prefix + " ".join(match[1].split()), match[2]))
-        elif end == "{" and "ptorec_" in head and not re.search(r"\btemplate\b", head):
-            if not (match := _DEFINITION.search(head)):
-                continue
-            if "ptorec_global" in head:
-                found["global"].append(_Function(prefix + match[1], match[2]))
-            elif "inline" not in head and len(re.findall(rf"\b{match[1]}\b", code)) == 1:
-                found["device"].append(_Function(prefix + match[1], match[2]))
-    functions = found["instance"] + found["global"] or found["device"]
+    found: defaultdict[str, list[_Function]] = defaultdict(list)
+    for role, function in _functions(code):
+        found[role].append(function)
+    launchers = found["instance"] or found["launcher"]
+    # A launcher may be what supplies a kernel's scalars.
+    direct = [f for f in found["global"] if not _missing(f, args) or _is_root(f, code)]
+    if found["instance"] or len(direct) < len(found["global"]) or not direct:
+        direct = [*launchers, *direct] if launchers else found["global"]
+    functions = direct or [function for function in found["device"] if _is_root(function, code)]
     names = {name for function in functions for name, _ in _parameters(function)}
     for name in args.keys() - names if functions else ():
         raise InputError(f"--arg {name}: no entry has such a parameter; {suggest(name, names)}")
     return [_entry(function, args) for function in functions]
+
+
+def _functions(code: str) -> Iterator[tuple[str, _Function]]:
+    # For each open brace: the namespace that it opens, or the plain host function.
+    scopes: list[str | _Function] = []
+    for piece in re.finditer(r"([^;{}]*+)([;{}]|\Z)", code):
+        head, end = piece.groups()
+        prefix = "".join(scope for scope in scopes if isinstance(scope, str))
+        if "ptorec::Launch" in head:
+            yield from (("launcher", scope) for scope in scopes if not isinstance(scope, str))
+            scopes = [scope if isinstance(scope, str) else "" for scope in scopes]
+        if end == "}":
+            del scopes[-1:]
+        elif end == ";" and "template" in head and (match := _INSTANCE.search(head)):
+            yield "instance", _Function(prefix + " ".join(match[1].split()), match[2])
+        elif end == "{":
+            space = re.search(r"\bnamespace\s+([\w:]+)\s*\Z", head)
+            scopes.append(f"{space[1]}::" if space else "")
+            if re.search(r"\btemplate\b", head) or not (match := _DEFINITION.search(head)):
+                continue
+            function = _Function(prefix + match[1], match[2])
+            if "ptorec_global" in head:
+                yield "global", function
+            elif "ptorec_device" not in head:
+                scopes[-1] = function
+            elif "inline" not in head:
+                yield "device", function
+
+
+def _is_root(function: _Function, code: str) -> bool:
+    return len(re.findall(rf"\b{function.name.rpartition(':')[2]}\b", code)) == 1
+
+
+def _missing(function: _Function, args: dict[str, str]) -> list[str]:
+    return [name for name, pointer in _parameters(function) if not pointer and name not in args]
 
 
 def _parameters(function: _Function) -> list[tuple[str, bool]]:
@@ -87,7 +113,7 @@ def _parameters(function: _Function) -> list[tuple[str, bool]]:
 
 def _entry(function: _Function, args: dict[str, str]) -> Entry:
     parameters = _parameters(function)
-    if missing := [name for name, pointer in parameters if not pointer and name not in args]:
+    if missing := _missing(function, args):
         example = ", ".join("PTR" if pointer else "4" for _, pointer in parameters)
         raise InputError(
             f"{function.name} takes more than pointers ({', '.join(missing)}); "

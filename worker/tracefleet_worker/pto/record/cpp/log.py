@@ -79,9 +79,8 @@ class Log:
             rows, cols, valid_rows, valid_cols, row_major, inner, fractal, identity = fields[:8]
             box = box_of(inner == 1, fractal, min(bits, 256)) if inner else (1, 1)
             sizes = rows, cols, valid_rows, valid_cols
-            found.append(
-                Tile(SPACES[slot], bits, *sizes, bool(row_major), box, bool(placed), identity)
-            )
+            tile = Tile(SPACES[slot], bits, *sizes, bool(row_major), box, bool(placed), identity)
+            found.append(tile.compact() if inner and fields[8] else tile)
         return tuple(found)
 
 

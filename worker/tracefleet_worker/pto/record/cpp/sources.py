@@ -11,12 +11,20 @@ from tracefleet_worker.pto.request import Request
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^">\n]+)[">]', re.MULTILINE)
 # The vendor's headers, which the record-only header stands in for.
 _VENDOR = re.compile(
-    r"(pto|acl|runtime|ascendc)(/[\w-][\w.-]*)+|kernel_operator\.h|acl\.h|pto-inst\.hpp"
+    r"(pto|acl|runtime|ascendc|ccelib)(/[\w-][\w.-]*)+|kernel_operator\.h|lib/matmul_intf\.h|acl\.h|pto-inst\.hpp"
 )
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _LITERAL = r""""(?:[^"\\\n]|\\.)*"|(?<!\w)'(?:[^'\\\n]|\\.)+'"""
 _NOT_CODE = re.compile(f"{_COMMENT}|{_LITERAL}", re.DOTALL)
 _LAUNCH = re.compile(r"<<<([^;]{1,1000}?)>>>")
+_ASM = r"\b(?:__asm__|asm)[ \t]*(?:volatile|__volatile__)?[ \t]*"
+_DIALECT = (
+    (r"\[ ?aicore ?\]", " AICORE "),
+    (_ASM + r'(?=\(\s*"(?:nop)?")', "PTOREC_EMPTY_ASM"),
+    (_ASM + r"(?=\()", "PTOREC_ASM"),
+    (r"\breinterpret_cast(?=<[\w ]*__ubuf__[^<>]*\*[ ]*>)", "::ptorec::local_cast"),
+    (r"(?<![\w>])\([\w ]*__ubuf__[\w :]*\* *\)(?= *[\w(])", r"\g<0>(::ptorec::Local)"),
+)
 _MAX_FILES = 2_000
 
 
@@ -81,7 +89,7 @@ class Sources:
 
 
 def _portable(text: str, code: str) -> str:
-    """Rewrite `kernel<<<blocks, ...>>>(...)` and `[aicore]`, keeping every line where it is."""
+    """Rewrite `kernel<<<blocks, ...>>>(...)` and other dialect, keeping every line where it is."""
     pieces, done = [], 0
     for launch in _LAUNCH.finditer(code):
         start = max(done, _callee_start(code, launch.start()))
@@ -90,7 +98,10 @@ def _portable(text: str, code: str) -> str:
         callee = text[start : launch.start()]
         pieces += text[done:start], f"::ptorec::Launch({config}), ", callee, breaks
         done = launch.end()
-    return re.sub(r"\[\s?aicore\s?\]", " AICORE ", "".join([*pieces, text[done:]]))
+    text = "".join([*pieces, text[done:]])
+    for pattern, replacement in _DIALECT:
+        text = re.sub(pattern, replacement, text)
+    return text
 
 
 def _callee_start(code: str, at: int) -> int:
@@ -100,7 +111,7 @@ def _callee_start(code: str, at: int) -> int:
     while at > 0:
         char = code[at - 1]
         if char.isalnum() or char in "_:#":
-            named = named or not depth
+            named = named or not (depth or parentheses)
         elif named or char in ";{}":
             break
         parentheses += (char == ")") - (char == "(")

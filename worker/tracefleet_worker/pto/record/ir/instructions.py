@@ -35,7 +35,7 @@ def translate(statement: Statement, scope: Scope) -> Step | None:
         return _SYNC[name](statement, scope)
     if statement.op in _ELEMENT_OPS:
         return _element(statement, scope)
-    if name.replace(".", "_") in ops.OPS:
+    if ops.key_of(name) in ops.OPS:
         return _tile_op(statement, scope)
     scope.operands(statement)
     _opaque_results(statement, scope)
@@ -50,7 +50,7 @@ def translate(statement: Statement, scope: Scope) -> Step | None:
 def is_instruction(statement: Statement) -> bool:
     """Whether a statement adds to the trace each time that it runs."""
     name = statement.op.removeprefix("pto.")
-    return name.replace(".", "_") in ops.OPS or (name in _SYNC and "eventid" not in name)
+    return ops.key_of(name) in ops.OPS or (name in _SYNC and "eventid" not in name)
 
 
 def _opaque_results(statement: Statement, scope: Scope) -> None:

@@ -16,7 +16,12 @@ Frame = list[Any]
 
 _SPACES: dict[str, Space] = {
     **{space: space for space in SPACES},
-    "ub": "vec", "l1": "mat", "cbuf": "mat", "l0a": "left", "l0b": "right", "l0c": "acc",
+    "ub": "vec",
+    "l1": "mat",
+    "cbuf": "mat",
+    "l0a": "left",
+    "l0b": "right",
+    "l0c": "acc",
 }
 _SHAPE = re.compile(r"(?:^|[<,\s])((?:(?:\d+|\?)\s*x\s*)+)(!?[A-Za-z][\w.]*)")
 

@@ -31,6 +31,14 @@
 #define PTO_INTERNAL inline
 #define PTO_ASSERT(...) ((void)0)
 #define PTO_STATIC_ASSERT(...) static_assert(__VA_ARGS__)
+#define PTO_CEIL(value, unit) (((value) + (unit) - 1) / (unit) * (unit))
+#define PTO_DIV_ROUNDUP(value, unit) (((value) + (unit) - 1) / (unit))
+#define PTO_SYNCALL_AIC_KERNEL_META(...)
+#define PTO_SYNCALL_AIV_KERNEL_META(...)
+#define PTO_SYNCALL_MIX_AIC_KERNEL_META(...)
+// sources.py puts these in place of the device's assembly; an empty one only fences the compiler.
+#define PTOREC_ASM(...) ::ptorec::record({"asm"})
+#define PTOREC_EMPTY_ASM(...) ((void)0)
 #define KERNEL_TASK_TYPE_DEFAULT(...)
 
 namespace ptorec {
@@ -67,12 +75,14 @@ struct Builtin {
 
 using half = ptorec::Narrow<uint16_t, 0>;
 using bfloat16_t = ptorec::Narrow<uint16_t, 1>;
+#ifdef PTO_NPU_ARCH_A5
 using float8_e4m3_t = ptorec::Narrow<uint8_t, 2>;
 using float8_e5m2_t = ptorec::Narrow<uint8_t, 3>;
 using float8_e8m0_t = ptorec::Narrow<uint8_t, 4>;
 using hifloat8_t = ptorec::Narrow<uint8_t, 5>;
 using float4_e2m1x2_t = ptorec::Narrow<uint8_t, 6, 4>;
 using float4_e1m2x2_t = ptorec::Narrow<uint8_t, 7, 4>;
+#endif
 using float16_t = half;
 using float32_t = float;
 #define __fp16 half
@@ -117,12 +127,16 @@ inline int64_t get_ctrl() { return 0; }
 inline uint64_t sbitset0(uint64_t word, int bit) { return word & ~(1ULL << bit); }
 inline uint64_t sbitset1(uint64_t word, int bit) { return word | 1ULL << bit; }
 
+template <class T> T ld_dev(T* pointer, int) { return *pointer; }
+template <class T, class V> void st_dev(V value, T* pointer, int) { *pointer = value; }
+
 // They change registers or caches, and order no pipe.
 #define PTOREC_IGNORED(name) \
     template <class... A> inline int name(A&&...) { return 0; }
 PTOREC_IGNORED(set_mask_norm) PTOREC_IGNORED(set_mask_count) PTOREC_IGNORED(set_vector_mask)
 PTOREC_IGNORED(set_atomic_none) PTOREC_IGNORED(set_ctrl) PTOREC_IGNORED(set_ffts_base_addr)
 PTOREC_IGNORED(set_padding) PTOREC_IGNORED(set_nd_para) PTOREC_IGNORED(set_deqscale)
+PTOREC_IGNORED(preload) PTOREC_IGNORED(get_icache_prl_st)
 PTOREC_IGNORED(dcci) PTOREC_IGNORED(dsb) PTOREC_IGNORED(aclrtSynchronizeStream)
 
 // The two types differ, so that std::min wins wherever it is also in sight and fits.

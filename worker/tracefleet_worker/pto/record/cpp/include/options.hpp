@@ -9,6 +9,7 @@ constexpr int BLOCK_BYTE_SIZE = 32, C0_SIZE_BYTE = 32, CUBE_BLOCK_SIZE = 512, BL
 constexpr int FRACTAL_NZ_ROW = 16, FRACTAL_ZZ_ROW = 16, ACC_C0_SIZE = 16;
 constexpr int REPEAT_BYTE = 256, REPEAT_MAX = 255, EVENT_ID_MAX = 8;
 constexpr int MX_ROW_LEN = 16, MX_COL_LEN = 2, MX_BLOCK_SIZE = 32;
+constexpr int B4_C0_SIZE = 64, FIXP_BURST_UNIT_LEN = 64, REPEAT_STRIDE_MAX = 255;
 constexpr uint32_t TMP_UB_SIZE = 8 << 10, TMP_UB_OFFSET = 184 << 10;
 
 namespace TileConfig {
@@ -43,9 +44,11 @@ enum class AccToVecMode { SingleModeVec0, SingleModeVec1, DualModeSplitM, DualMo
 enum class CmpMode { EQ, NE, LT, LE, GT, GE };
 enum class Coalesce { Row, Elem };
 enum class GatherAxis { GATHER_ROW, GATHER_COL };
+enum class GatherExec { Scalar, Simt };
 enum class GatherOOB { Undefined, Clamp, Wrap, Zero };
 enum class HistByte { BYTE_0, BYTE_1, BYTE_2, BYTE_3 };
 enum class MaskPattern { P0101 = 1, P1010, P0001, P0010, P0100, P1000, P1111 };
+enum class MxQuantAlg { OcpMxFp8E4M3, NvMxFp8E4M3, OcpMxFp4E2M1, NvMxFp4E2M1, Hif4 };
 enum class PrintFormat { Width8_Precision4, Width8_Precision2, Width10_Precision6 };
 enum class QuantScaleAlg { OCP, NV };
 enum class QuantType { MXFP8, MXFP4_E2M1, INT8_SYM, INT8_ASYM };
@@ -61,6 +64,7 @@ enum class SyncAllMode { Hard, Soft };
 enum class SyncCoreType { AIVOnly, AICOnly, Mix };
 enum class TFillPadMode { Normal, InPlace, Expand };
 enum class TInsertMode { SPLIT2 = 2, SPLIT4 };
+enum class TileLayoutCustom { ND, DN, NZ, ZN, ZZ, NONE };
 enum class VecStoreMode { ND, NZ };
 enum TileSplitAxis { TILE_NO_SPLIT, TILE_UP_DOWN, TILE_LEFT_RIGHT, TILE_UP_DOWN_ODD, TILE_LEFT_RIGHT_ODD };
 enum Direction { DIR_C2V = 1, DIR_V2C, DIR_BOTH, DIR_V2C_CTRL, DIR_C2V_GM, DIR_V2C_GM, DIR_BOTH_GM };
@@ -71,9 +75,40 @@ PTOREC_PRECISION(Log) PTOREC_PRECISION(Pow) PTOREC_PRECISION(Recip) PTOREC_PRECI
 PTOREC_PRECISION(RemS) PTOREC_PRECISION(Rsqrt) PTOREC_PRECISION(Sqrt)
 
 template <class T>
-constexpr PadValue PadValueCustom(T) { return PadValue{1ULL << 32}; }
+constexpr PadValue PadValueCustom(T value) {
+    uint32_t bits = __builtin_bit_cast(uint32_t, float(value));
+    if constexpr (std::is_integral_v<T>) bits = value;
+    if constexpr (std::is_same_v<T, bfloat16_t>) bits >>= 16;
+    if constexpr (std::is_same_v<T, half>)
+        bits = (bits >> 16 & 0x8000) | (bits << 1 ? ((bits >> 13) - (112 << 10)) & 0x7fff : 0);
+    return PadValue{1ULL << 32 | bits};
+}
+constexpr PadValue PadValueCustom16(uint16_t bits) { return PadValueCustom(bits); }
+constexpr bool isCustomPadValue(PadValue pad) { return uint64_t(pad) >> 32; }
+constexpr uint32_t getCustomPadBits(PadValue pad) { return uint32_t(pad); }
 template <auto value>
 inline constexpr PadValue PadCustom = PadValueCustom(value);
+
+template <MaskPattern mask>
+constexpr int GetTimesByMask() { return mask == MaskPattern::P1111 ? 1 : mask <= MaskPattern::P1010 ? 2 : 4; }
+template <class T>
+uint64_t GetScaleAddr(T* data) { return uint32_t(uint64_t(data)) >> 4; }
+
+// Only for a kernel that does not define its own; build.py finds out.
+#ifdef PTOREC_LACKS_CeilDivision
+template <class A, class B>
+constexpr A CeilDivision(A value, B unit) { return unit ? (value + unit - 1) / unit : 0; }
+#endif
+#ifdef PTOREC_LACKS_CeilAlignment
+template <class A, class B>
+constexpr A CeilAlignment(A value, B unit) { return unit ? (value + unit - 1) / unit * unit : 0; }
+#endif
+#ifdef PTOREC_LACKS_BLOCK_SIZE
+constexpr int BLOCK_SIZE = 32;
+#endif
+#ifdef PTOREC_LACKS_CCE_VL
+constexpr int CCE_VL = 256;
+#endif
 
 struct MrgSortExecutedNumList {
     uint16_t mrgSortList0, mrgSortList1, mrgSortList2, mrgSortList3;

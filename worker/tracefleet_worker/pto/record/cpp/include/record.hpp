@@ -85,7 +85,7 @@ RecordEvent TRESHAPE(To& to, From& from, Events&... events) {
 template <class To, class From, class... Events>
 RecordEvent TGET_SCALE_ADDR(To& to, From& from, Events&... events) {
     TSYNC(events...);
-    TASSIGN(to, uint32_t(uint64_t(from.data_)) >> 4);
+    TASSIGN(to, GetScaleAddr(from.data_));
     return {};
 }
 
@@ -97,6 +97,8 @@ struct TPipe {
         PTOREC_IGNORED(setTileId) PTOREC_IGNORED(setEntryOffset) PTOREC_IGNORED(setAllocateStatus)
         PTOREC_IGNORED(setRecordStatus) PTOREC_IGNORED(setWaitStatus) PTOREC_IGNORED(setFreeStatus)
     } prod, cons;
+    using Producer = End;
+    using Consumer = End;
 };
 constexpr uint16_t getFFTSMsg(int mode, int id, int count = 1) { return count | mode << 4 | id << 8; }
 

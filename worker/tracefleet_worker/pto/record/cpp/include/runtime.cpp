@@ -16,6 +16,8 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+extern char etext;
+
 namespace ptorec {
 namespace {
 
@@ -65,7 +67,8 @@ void add_stack(Key& key, void* frame, int64_t pc = 0) {
     for (char* floor = reinterpret_cast<char*>(&key); key.size - depth <= DEPTH;) {
         char* at = static_cast<char*>(frame);
         if ((at <= floor && !pc) || at >= stack_top || at < stack_top - (64 << 20)) break;
-        key.add(static_cast<int64_t*>(frame)[1]);
+        // The C library's addresses differ from run to run.
+        if (char* to = static_cast<char**>(frame)[1]; to < &etext) key.add(reinterpret_cast<int64_t>(to));
         frame = static_cast<void**>(frame)[0];
         floor = at;
     }
@@ -209,6 +212,11 @@ void* placed(int space, uint64_t address) {
     if (slot_of(reinterpret_cast<void*>(address)) >= 0) return reinterpret_cast<void*>(address);
     int64_t offset = address;
     return origin_of(space) + (offset < -ORIGIN ? -ORIGIN : offset > ORIGIN ? ORIGIN : offset);
+}
+
+bool is_unplaced(const void* pointer) {
+    int slot = slot_of(pointer);
+    return slot >= 0 && static_cast<const char*>(pointer) - origin_of(slot) >= PRIVATE;
 }
 
 void* unplaced(int space, int identity) { return origin_of(space) + PRIVATE + identity * PRIVATE_STEP; }

@@ -11,7 +11,8 @@ struct Operand {
     int64_t kind;
     const void* pointer;
     int64_t bits;
-    // A tile: rows, cols, valid rows, valid cols, row-major, inner layout, fractal, identity.
+    // A tile: rows, cols, valid rows, valid cols, row-major, inner layout, fractal, identity,
+    // compact.
     // A tensor: five sizes and five strides.
     int64_t fields[10];
 };
@@ -36,6 +37,7 @@ int next_event(int pipe, int peer);
 int identify(const void* tile);
 void* placed(int space, uint64_t address);
 void* unplaced(int space, int identity);
+bool is_unplaced(const void* pointer);
 void* fresh(const char* name);
 
 // Tile data is never computed. Each run reads another stand-in, to see what depends on it.
@@ -58,6 +60,17 @@ struct Pointer {
     template <class T>
     operator T*() const { return static_cast<T*>(value); }
 };
+
+// Stands between a cast to a __ubuf__ pointer and its operand, which may be a bare address.
+struct Local {
+    void* value;
+    template <class T>
+    explicit Local(T address) : value(placed(1, (uint64_t)address)) {}
+    template <class T>
+    operator T*() const { return static_cast<T*>(value); }
+};
+template <class P, class T>
+P local_cast(T address) { return Local(address); }
 
 void run_entry(int number);
 

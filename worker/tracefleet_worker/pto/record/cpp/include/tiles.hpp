@@ -28,6 +28,14 @@ struct Storage {
     int identity_ = identify(this);
     T* data_ = static_cast<T*>(unplaced(int(Space), identity_));
 
+    Storage() {}
+    Storage(const Storage&) = default;
+    // Kernels assign a new tile to an old one to change its valid shape, and keep its address.
+    Storage& operator=(const Storage& other) {
+        if (!is_unplaced(other.data_) || is_unplaced(data_)) data_ = other.data_, identity_ = other.identity_;
+        return *this;
+    }
+
     T*& data() { return data_; }
     T* const& data() const { return data_; }
 };
@@ -170,7 +178,8 @@ struct Tile : ptorec::Storage<Space, T> {
     }
     ptorec::Operand operand_() const {
         return {ptorec::Operand::TILE, this->data_, ptorec::bits_of<T>(),
-                {R, C, RowMaskInternal, ColMaskInternal, isRowMajor, int(S), Fractal, this->identity_}};
+                {R, C, RowMaskInternal, ColMaskInternal, isRowMajor, int(S), Fractal, this->identity_,
+                 Packing == CompactMode::Normal}};
     }
 };
 
@@ -189,6 +198,14 @@ PTOREC_BOXED(TileRight, Right, RowMajor, ColMajor, 512)
 PTOREC_BOXED(TileAcc, Acc, ColMajor, RowMajor, 1024)
 PTOREC_BOXED(TileLeftScale, ScaleLeft, RowMajor, RowMajor, 32)
 PTOREC_BOXED(TileRightScale, ScaleRight, ColMajor, ColMajor, 32)
+
+template <class T>
+constexpr TileLayoutCustom GetTileLayoutCustom() {
+    using enum TileLayoutCustom;
+    if (!T::isBoxedLayout) return T::isRowMajor ? ND : DN;
+    if (T::SFractal == SLayout::RowMajor) return T::isRowMajor ? ZZ : NZ;
+    return T::isRowMajor ? ZN : NONE;
+}
 
 template <int... Sizes>
 struct ConvTileShape {

@@ -129,7 +129,7 @@ def advise_on_buffering(
         site = manifest.sites[tables.operand_site[busiest]]
         region = manifest.regions[tables.operand_region[busiest]]
         fits = 2 * region.extent <= (capacity(manifest.arch, region.space) or 0)
-        if findings.wants("single_buffer", site.place):
+        if findings.wants("single_buffer", site.place, 0):
             finding = SyncFinding(
                 kind="single_buffer",
                 severity="advice",

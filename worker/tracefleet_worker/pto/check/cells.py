@@ -59,7 +59,9 @@ def cut(regions: Sequence[Region], region: Ints, address: Longs, work: Budget) -
     del keys
     numbers, firsts = np.unique(distinct // (2 * MAX_ADDRESS), return_index=True)
     spans = np.split(distinct % (2 * MAX_ADDRESS), firsts[1:])
-    groups = [(regions[n], *rest) for n, *rest in zip(numbers, firsts, spans, strict=True)]
+    groups = [
+        (regions[n], int(at), span) for n, at, span in zip(numbers, firsts, spans, strict=True)
+    ]
     owner, low, high = _ranges(groups, work)
     _afford(int((high - low).sum()), work)
     piece, cell = spread(low, high)

@@ -89,8 +89,9 @@ class Rules:
     def need_sync(self, earlier: Ints | Longs, later: Ints | Longs) -> NDArray[np.bool_]:
         """For pairs of operands that overlap, one of them written."""
         pipe = self._tables.operand_pipe
-        apart: NDArray[np.bool_] = pipe[earlier] != pipe[later]
-        return apart | self._always[later] | (self._moves[earlier] & self._moves[later])
+        needed: NDArray[np.bool_] = pipe[earlier] != pipe[later]
+        needed |= self._always[later] | (self._moves[earlier] & self._moves[later])
+        return needed
 
 
 def _short_accumulation(site: Site) -> bool:

@@ -166,7 +166,7 @@ def dependency_graph(tables: Tables, analysis: Analysis) -> Graph:
     return Graph(nodes, sorted(telling), len(places) - len(nodes))
 
 
-_COLUMN, _ROW, _BOX, _HEAD = 190, 44, 140, 34
+_COLUMN, _ROW, _BOX, _HEAD = 214, 40, 140, 34
 
 
 def draw_graph(graph: Graph) -> str:
@@ -191,13 +191,13 @@ def draw_graph(graph: Graph) -> str:
 
 
 def _arrow(edge: Edge, centres: list[tuple[float, float]]) -> str:
-    """Forward edges leave and arrive low and high; edges to a later trip the other way round."""
+    """Edges within a trip attach low on a box, and edges to a later trip high."""
     (x1, y1), (x2, y2) = centres[edge.source], centres[edge.target]
     forward = edge.target > edge.source
     out = (1 if forward else -1) if x1 == x2 else (1 if x2 > x1 else -1)
     into = out if x1 == x2 else -out
-    shift = 5 if forward else -5
-    x1, y1, x2, y2 = x1 + out * _BOX / 2, y1 + shift, x2 + into * _BOX / 2, y2 - shift
+    x1, y1 = x1 + out * _BOX / 2, y1 + (6 if edge.target >= edge.source else -6)
+    x2, y2 = x2 + into * _BOX / 2, y2 + (6 if forward and out != into else -6)
     bend = min(44, 22 + abs(y2 - y1) / 12) if out == into else max(26, abs(x2 - x1) / 2)
     paint = f'color="{FAULT_COLOUR}"' if edge.races else 'opacity="0.55"'
     dashes = "" if edge.kind == "raw" else ' stroke-dasharray="5 3"'

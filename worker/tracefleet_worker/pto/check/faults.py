@@ -231,8 +231,8 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
             finding = SyncFinding(
                 kind=kind,
                 severity="advice" if scratch else "fault",
-                message=f"{site.name} {'may touch' if scratch else 'touches'} {span}, and {region.space} has "
-                f"{size[operand] // 1024} KiB ({size[operand]:#x} bytes) on {manifest.arch}",
+                message=f"{site.name} {'may touch' if scratch else 'touches'} {span}, and "
+                f"{region.space} has {size[operand] // 1024} KiB on {manifest.arch}",
                 fix="move the tile or make it smaller",
                 locations=[locate_site(manifest, site)],
                 pipes=[site.pipe] if site.pipe else [],

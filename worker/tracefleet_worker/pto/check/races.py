@@ -16,7 +16,7 @@ from tracefleet_worker.pto.check.findings import (
     setting_of,
 )
 from tracefleet_worker.pto.check.tables import READ, Action
-from tracefleet_worker.pto.check.trials import Trials
+from tracefleet_worker.pto.check.trials import Trials, without
 from tracefleet_worker.pto.trace import Region, Site
 
 # How many instructions back from a race a cause is looked for.
@@ -38,7 +38,7 @@ class RaceReporter:
     def __init__(self, trials: Trials, findings: Findings) -> None:
         self.trials, self.tables, self.findings = trials, trials.tables, findings
         self.manifest = trials.tables.manifest
-        self._needless = cache(lambda group: trials.needless(group, {}))
+        self._losses = cache(lambda group: trials.losses(without(group), {}))
         self._one_address: set[Region] = set()
 
     def report(self, analysis: Analysis) -> None:
@@ -100,8 +100,8 @@ class RaceReporter:
         )
         if source != to and (wrong := self._wrong_flag(analysis, race, first.site, second.site)):
             return "wrong_pair", (
-                f"the flag at {locate_site(self.manifest, wrong)} names {flag_name(wrong)}, which "
-                f"orders nothing that needs it; make it {source}→{to}"
+                f"the flag at {locate_site(self.manifest, wrong)} names {flag_name(wrong)}, "
+                f"pipes that need no order there; make it {source}→{to}"
             )
         if first.region.space != "gm" and first.region.placed:
             if first.region.tile != second.region.tile or self._overlap_askew(first, second):
@@ -136,7 +136,7 @@ class RaceReporter:
         return [(index, site) for index, site in found if site.kind == "set" and not site.implicit]
 
     def _wrong_flag(self, analysis: Analysis, race: Race, first: Site, second: Site) -> Site | None:
-        """A flag between the two that shares a pipe with them and that nothing needs as it is."""
+        """A flag between the two that shares a pipe with them and whose own pair needs none."""
         pipes, sets = {first.pipe, second.pipe}, self._sets_between(analysis, race)
         if any((site.pipe, site.peer) == (first.pipe, second.pipe) for _, site in sets):
             return None
@@ -147,7 +147,9 @@ class RaceReporter:
         ]
         for shared, index, site in sorted(suspects, key=lambda s: s[:2], reverse=True)[:8]:
             group = self.trials.group_of[int(analysis.stream.sites[index])]
-            if shared and self._needless(group):
+            _, source, to = self.tables.steps[analysis.stream.sites[index]]
+            lost = self._losses(group) if shared else None
+            if lost is not None and (source, to) not in lost:
                 return site
         return None
 

@@ -116,9 +116,6 @@ class Trials:
         stalls = whole and len(order) < len(before.order)
         return None if stalls or after.early_sets.keys() - before.early_sets.keys() else set()
 
-    def needless(self, group: Group, kept: Change) -> bool:
-        return self.losses(without(group), kept) == set()
-
 
 def without(group: Group) -> Change:
     return dict.fromkeys(group, Step(Action.SKIP))

@@ -43,13 +43,16 @@ def insert(request: Request, style: Literal["events", "bufid"], name: str) -> In
     layout = Layout(module)
     found = conflicts.find(explored, layout)
 
-    def attempt(rotate: bool) -> Inserted:
-        edits = Edits(module.source)
-        left = (
-            buffers.write(found, edits, buffers.free_ids(explored)) if style == "bufid" else found
-        )
-        Events(layout, edits, flags_in(explored)).write(edges.choose(left, layout, rotate))
-        return _checked(edits, request, name)
+    def attempt(rotate: bool, reuse: bool = True) -> Inserted:
+        edits, left = Edits(module.source), found
+        if style == "bufid":
+            left = buffers.write(found, edits, buffers.free_ids(explored))
+        Events(layout, edits, flags_in(explored), reuse).write(edges.choose(left, layout, rotate))
+        inserted = _checked(edits, request, name)
+        # An id is reused only if that cannot raise a flag that is still up.
+        if reuse and any(each.kind == "possible_double_set" for each in inserted.outcome.advice):
+            return attempt(rotate, reuse=False)
+        return inserted
 
     if style == "events" and any(slots > 1 for slots in found.pairs.values()):
         # That slots come round in turn is a guess, so it must also hold on longer loops.

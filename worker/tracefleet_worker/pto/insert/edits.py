@@ -50,7 +50,8 @@ class Edits:
         self._added.append((rest.end() if rest else statement.end, order, text))
 
     def text(self) -> str:
-        pieces, done = [], 0
+        pieces: list[str] = []
+        done = 0
         for offset, _, text in sorted(self._added, key=lambda added: added[:2]):
             pieces += self.source.text[done:offset], text
             done = offset

@@ -44,8 +44,8 @@ def flags_in(trace: Trace) -> set[Flag]:
 
 
 class Events:
-    def __init__(self, layout: Layout, edits: Edits, used: set[Flag]) -> None:
-        self.layout, self.edits, self.used = layout, edits, used
+    def __init__(self, layout: Layout, edits: Edits, used: set[Flag], reuse: bool) -> None:
+        self.layout, self.edits, self.used, self.reuse = layout, edits, used, reuse
         self._calls = [statement.start for statement in layout.block if statement.op in CALLS]
         self._lives: defaultdict[Flag, list[_Life]] = defaultdict(list)
         self._indices: dict[tuple[Statement, int, int], str] = {}
@@ -79,6 +79,7 @@ class Events:
         life = self._life(edge)
         lives = {ident: self._lives[edge.source, edge.to, ident] for ident in self._ids(edge)[:-1]}
         free = [ident for ident, others in lives.items() if not any(map(life.meets, others))]
+        free = [ident for ident in free if self.reuse or not lives[ident]]
         runs = [first for first in free if all(first + n in free for n in range(edge.slots))]
         if not runs:
             return None
@@ -89,14 +90,17 @@ class Events:
         return first
 
     def _fence(self, edge: Edge) -> None:
-        if (key := (edge.source, edge.to, edge.before)) in self._fences:
+        """A barrier, or a flag there and back: each half makes it safe to set the other again."""
+        one, other = sorted((edge.source, edge.to))
+        if (one, other, edge.before) in self._fences:
             return
-        self._fences.add(key)
-        if edge.source == edge.to:
-            self.edits.before(edge.before, Order.FENCE, f"pto.barrier <PIPE_{edge.to}>")
+        self._fences.add((one, other, edge.before))
+        if one == other:
+            self.edits.before(edge.before, Order.FENCE, f"pto.barrier <PIPE_{one}>")
             return
-        for verb in ("set", "wait"):
-            self.edits.before(edge.before, Order.FENCE, _line(verb, edge, self._ids(edge)[-1]))
+        for half in (Edge(one, other, None, edge.before), Edge(other, one, None, edge.before)):
+            for verb in ("set", "wait"):
+                self.edits.before(edge.before, Order.FENCE, _line(verb, half, self._ids(half)[-1]))
 
     def _flag(self, edge: Edge, first: int) -> None:
         assert edge.after

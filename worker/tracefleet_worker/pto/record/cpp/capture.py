@@ -78,7 +78,7 @@ class _Program:
         pending = [Setting(entry, *self.request.block_choices()[0])]
         for setting in pending:
             logged = self._run(setting)
-            inputs = {}
+            inputs: dict[str, str] = {}
             more = []
             if "block" in logged.asked:
                 index, blocks = logged.launch or (setting.block, setting.blocks)

@@ -90,7 +90,8 @@ class Sources:
 
 def _portable(text: str, code: str) -> str:
     """Rewrite `kernel<<<blocks, ...>>>(...)` and other dialect, keeping every line where it is."""
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for launch in _LAUNCH.finditer(code):
         start = max(done, _callee_start(code, launch.start()))
         config = launch[1].replace("\\\n", " ").replace("\n", " ")

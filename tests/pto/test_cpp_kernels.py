@@ -1,0 +1,188 @@
+"""C++ kernels. A compile takes about a second, so one file holds many entries."""
+
+import shutil
+
+import pytest
+
+from tests.pto.kernels import EXAMPLES, kinds
+from tracefleet_shared.errors import InputError
+from tracefleet_worker.pto import trace
+from tracefleet_worker.pto.check import check
+from tracefleet_worker.pto.record import Request, record
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+
+HEAD = """\
+#include <pto/pto-inst.hpp>
+#include "acl/acl.h"
+using namespace pto;
+using G = GlobalTensor<float, Shape<1, 1, 1, 8, 32>, Stride<256, 256, 256, 32, 1>>;
+using T = Tile<TileType::Vec, float, 8, 32>;
+#define TILES G in(p), out(q); T u, v; TASSIGN(u, 0); TASSIGN(v, 1024);
+template <pipe_t A, pipe_t B> AICORE void pass() { set_flag(A, B, 0); wait_flag(A, B, 0); }
+AICORE void twice(T& t) { TEXP(t, t); }
+"""
+FIRST_LINE = HEAD.count("\n") + 1
+LOADED = "TLOAD(u, in); pass<PIPE_MTE2, PIPE_S>();"
+
+# By entry: its body, and the kinds of finding on A2/A3 and on A5.
+CASES = {
+    "trailing_wait": ("Event<Op::TLOAD, Op::TABS> e = TLOAD(u, in); TABS(v, u, e);", "", ""),
+    "record_and_wait": (
+        "Event<Op::TLOAD, Op::VECTOR> e; TLOAD(u, in); e.Record(); e.Wait(); TABS(v, u);",
+        "",
+        "",
+    ),
+    "tsync": (
+        "Event<Op::TABS, Op::TSTORE_VEC> e; e = TABS(v, u); TSYNC(e); TSTORE(out, v);",
+        "",
+        "",
+    ),
+    "tsync_op": ("TLOAD(u, in); TSYNC<Op::TLOAD>(); TLOAD(u, in);", "", ""),
+    "same_pipe_event": ("Event<Op::TABS, Op::TEXP> e = TABS(v, u); TEXP(u, v, e);", "", ""),
+    "no_barrier": ("TABS(v, u); twice(v);", "raw waw", ""),
+    "unawaited": (
+        "Event<Op::TLOAD, Op::TABS> e; e = TLOAD(u, in); TABS(v, u);",
+        "raw leftover_set",
+        "raw leftover_set",
+    ),
+    "ninth_event": (
+        "Event<Op::TLOAD, Op::TABS> e[9]; for (auto& x : e) x.Record();for (auto& x : e) x.Wait();",
+        "event_id double_set",
+        "event_id double_set",
+    ),
+    "events_in_turn": (
+        "for (int i = 0; i < 20; i++) { Event<Op::TLOAD, Op::TABS> e; e.Record(); e.Wait(); }",
+        "",
+        "",
+    ),
+    "fixed_id": (
+        "Event<Op::TLOAD, Op::TABS, false, EVENT_ID5> e; e.Record();"
+        "wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID5);",
+        "",
+        "",
+    ),
+    "buffers": (
+        "get_buf(PIPE_MTE2, 1, 0); TLOAD(u, in); rls_buf(PIPE_MTE2, 1, 0);"
+        "get_buf(PIPE_V, 1, 0); TABS(v, u); rls_buf(PIPE_V, 1, 0);",
+        "buffer_id",
+        "",
+    ),
+    "too_high": ("TASSIGN(u, 192 << 10); TLOAD(u, in);", "capacity", ""),
+    "alias": ("TASSIGN(v, (uint64_t)u.data() + 512); TLOAD(u, in); TSTORE(out, v);", "raw", "raw"),
+    "atomic": ("TSTORE<T, G, AtomicType::AtomicAdd>(out, u);" * 2, "", ""),
+    "last_block": (
+        "if (get_block_idx()) set_flag(PIPE_V, PIPE_S, EVENT_ID0);",
+        *["leftover_set"] * 2,
+    ),
+    "scalar_from_tile": (LOADED + "float s = u.GetValue(0); TMULS(v, u, s * 2);", "", ""),
+    "early_read": ("TLOAD(u, in); u.GetValue(3);", "raw", "raw"),
+    "raw_pointer": ("TLOAD(u, in); *(__ubuf__ float*)64 = 1;", "waw", "waw"),
+    "unknown": ("TMYSTERY(v, u);", "unknown_op", "unknown_op"),
+    "other_core": ("wait_flag_dev(0);", "cross_core", "cross_core"),
+    "rare_branch": (LOADED + "if (u.GetValue(0) == 42.5f) TABS(v, u);", *["data_branch"] * 2),
+    "count_in_gm": (
+        "for (int i = 0; i < *(int*)p; i++) pipe_barrier(PIPE_V);",
+        *["data_branch"] * 2,
+    ),
+}
+
+
+def entry(name, body, more=""):
+    parameters = f"__gm__ float* p, __gm__ float* q{more}"
+    return f"__global__ AICORE void {name}({parameters}) {{ TILES {body} }}\n"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(text, arch="a2a3", **options):
+        (tmp_path / "k.cpp").write_text(HEAD + text)
+        return check(record(Request(tmp_path / "k.cpp", arch, **options)))
+
+    return run
+
+
+@pytest.mark.parametrize(("arch", "column"), [("a2a3", 1), ("a5", 2)])
+def test_every_entry_gets_its_findings(run, arch, column):
+    outcome = run("".join(entry(name, case[0]) for name, case in CASES.items()), arch)
+    found = {name: set() for name in CASES}
+    for finding in outcome.findings:
+        at = finding.locations[-1]
+        found[list(CASES)[[at, *at.callers][-1].line - FIRST_LINE]].add(finding.kind)
+    assert found == {name: set(case[column].split()) for name, case in CASES.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "operations"),
+    [
+        ("vector_add.cpp", {}, 8),
+        ("double_buffer.cpp", {"call": "exp_rows<512>(PTR, PTR, n)", "args": {"n": "5"}}, 63),
+        ("gemm.cpp", {"args": {"k": "256"}, "includes": (EXAMPLES / "include",)}, 63),
+    ],
+)
+def test_example_is_clean(name, options, operations):
+    outcome = check(record(Request(EXAMPLES / name, "a2a3", **options)))
+    assert (outcome.result, outcome.advice, outcome.operations) == ("clean", [], operations)
+
+
+def test_launcher_gives_the_arguments_and_the_number_of_blocks(run):
+    body = "if (get_block_idx() == n) wait_flag(PIPE_V, PIPE_S, EVENT_ID0);"
+    launcher = (
+        "void launch(float* a, float* b, void* stream) {\nk\n<<<8, nullptr, stream>>>(a, b, 7); }"
+    )
+    (finding,) = run(entry("k", body, ", int n") + launcher).findings
+    assert (finding.entry, finding.inputs) == ("launch", {"block index": "7", "blocks": "8"})
+
+
+def test_each_core_is_compiled_with_its_own_guards(run):
+    body = "\n#ifdef __DAV_VEC__\nTABS(v, u);\n#endif\npipe_barrier(PIPE_FIX);"
+    (finding,) = run(entry("k", body)).findings
+    assert (finding.kind, finding.core) == ("deadlock", "vector")
+
+
+def test_files_as_people_save_them(tmp_path):
+    folder = tmp_path / "我的 kernels"
+    folder.mkdir()
+    (folder / "own.hpp").write_text(HEAD, "utf-16", newline="\r\n")
+    # In GBK the comment's last byte is a backslash, which must not swallow the next line.
+    text = '#include "own.hpp"\n' + entry("k", "TLOAD(u, in); // 乗\ntwice(u);")
+    (folder / "k 1.cpp").write_text(text, "gbk", newline="\r\n")
+    recorded = record(Request(folder / "k 1.cpp", "a5"))
+    second = check(recorded).findings[0].locations[1]
+    assert (str(second), [str(caller) for caller in second.callers]) == ("own.hpp:8", ["k 1.cpp:3"])
+    assert str(tmp_path) not in recorded.manifest.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ("TLOAD(u, in)", "expected ';'"),
+        ("mistyped(u);", "'mistyped' was not declared"),
+        ("TSYNC<Op::TADD>();", "on A5, TSYNC<Op> takes only"),
+        ("assert(!p);", "crashed"),
+        ("for (;;) TLOAD(u, in);", "limit of 1,000 operations"),
+        ("for (;;) {}", "time limit of 0.3 s"),
+    ],
+)
+def test_error_names_its_line(run, body, problem, monkeypatch):
+    monkeypatch.setattr(trace, "MAX_INSTRUCTIONS", 1000)
+    with pytest.raises(InputError, match=f"^k.cpp:{FIRST_LINE}: .*({problem})"):
+        run(entry("k", body), "a5", time_limit=0.3 if "time" in problem else 30)
+
+
+def test_entry_with_a_scalar_needs_a_call(run):
+    with pytest.raises(InputError, match=r"--call 'k\(PTR, PTR, 4\)' or --arg n="):
+        run(entry("k", "", ", int n"))
+    with pytest.raises(InputError, match=r"cannot call k\(PTR\): too few arguments"):
+        run(entry("k", "", ", int n"), call="k(PTR)")
+
+
+def test_macro_reaches_the_kernel(run):
+    outcome = run(entry("k", "set_flag(PIPE_V, PIPE_S, ID);"), defines=("ID=9",))
+    assert kinds(outcome.findings) == {"event_id", "leftover_set"}
+
+
+def test_missing_compiler_is_named(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match=r"g\+\+ is not installed"):
+        run(entry("k", ""))

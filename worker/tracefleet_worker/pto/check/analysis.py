@@ -12,7 +12,7 @@ from tracefleet_worker.pto.check.replay import Replayed, replay
 from tracefleet_worker.pto.check.tables import Accesses, Budget, Tables
 from tracefleet_worker.pto.trace import Ints, Stream
 
-_MAX_RACES = 1_000
+MAX_RACES = 1_000
 _MAX_EDGES = 5_000
 
 
@@ -66,6 +66,8 @@ def analyse(
         np.maximum.at(analysis.needs[:, pipe], rows[ordered], needed[ordered])
         if not ordered.all():
             _note_races(analysis, accesses, first[~ordered], second[~ordered])
+    in_order = sorted(analysis.races.items(), key=lambda item: (item[1].second, item[1].first))
+    analysis.races = dict(in_order)
     return analysis
 
 
@@ -79,8 +81,8 @@ def _note_races(analysis: Analysis, accesses: Accesses, one: Ints, other: Ints) 
     first, second = pairs & 0xFFFFFFFF, pairs >> 32
     keys = accesses.operand[first].astype(np.int64) << 32 | accesses.operand[second]
     _, where, counts = np.unique(keys, return_index=True, return_counts=True)
-    for at, count in zip(where[:_MAX_RACES], counts.tolist(), strict=False):
+    for at, count in zip(where[:MAX_RACES], counts.tolist(), strict=False):
         a, b = (Access(*(int(column[n]) for column in accesses)) for n in (first[at], second[at]))
         key = a.operand, b.operand
-        if key in analysis.races or len(analysis.races) < _MAX_RACES:
+        if key in analysis.races or len(analysis.races) < MAX_RACES:
             analysis.races.setdefault(key, Race(a, b)).count += count

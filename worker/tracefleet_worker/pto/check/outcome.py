@@ -1,16 +1,17 @@
 """Checks every execution of a trace and gathers the result."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from tracefleet_shared.evidence.verdict import Result
 from tracefleet_worker.pto.check import advice, faults
-from tracefleet_worker.pto.check.analysis import Analysis, analyse
+from tracefleet_worker.pto.check.analysis import MAX_RACES, Analysis, Race, analyse
 from tracefleet_worker.pto.check.dependences import Rules
 from tracefleet_worker.pto.check.findings import MAX_PER_KIND, Findings, SyncFinding
 from tracefleet_worker.pto.check.races import RaceReporter
 from tracefleet_worker.pto.check.tables import Budget, Tables
 from tracefleet_worker.pto.check.trials import Trials
-from tracefleet_worker.pto.trace import Trace
+from tracefleet_worker.pto.trace import Stream, Trace
 
 MAX_OVERLAPS = 100_000_000
 
@@ -32,30 +33,53 @@ def overlap_budget() -> Budget:
     return Budget(MAX_OVERLAPS, "overlaps between operands")
 
 
-def check(trace: Trace) -> Outcome:
-    manifest, tables = trace.manifest, Tables(trace.manifest)
-    rules, findings, work = Rules(tables), Findings(), overlap_budget()
-    analyses = []
-    for stream in trace.streams():
-        work.spend(len(tables.operand_site) + len(tables.steps))
+class _Pass:
+    """Goes through the executions, keeping of each only what later steps need."""
+
+    def __init__(self, tables: Tables, findings: Findings) -> None:
+        self.tables, self.findings = tables, findings
+        self.rules, self.work = Rules(tables), overlap_budget()
+        self.analyses: list[Analysis] = []
+        self.races: dict[tuple[int, int], tuple[Analysis, Race]] = {}
+        self.shown: Analysis | None = None
+
+    def add(self, stream: Stream) -> None:
+        tables, findings = self.tables, self.findings
+        self.work.spend(len(tables.operand_site) + len(tables.steps))
         accesses = tables.accesses(stream)
         faults.report_capacity(tables, stream, accesses, findings)
-        analyses.append(analysis := analyse(tables, rules, stream, accesses, work))
-        faults.report_deadlocks(manifest, analysis, findings)
+        analysis = analyse(tables, self.rules, stream, accesses, self.work)
+        faults.report_deadlocks(tables.manifest, analysis, findings)
         faults.report_hanging_barriers(tables, stream, findings)
-        faults.report_breaches(manifest, analysis, findings)
+        faults.report_breaches(tables.manifest, analysis, findings)
         advice.advise_on_buffering(tables, analysis, accesses, findings)
-        del accesses
-    trials = Trials(tables, analyses)
-    races = RaceReporter(trials, findings)
-    for analysis in analyses:
-        races.report(analysis)
+        analysis.pairing.breaches.clear()
+        self.analyses.append(lean := replace(analysis, races={}, edges=Counter()))
+        for key, race in analysis.races.items():
+            if key in self.races:
+                self.races[key][1].count += race.count
+            elif len(self.races) < MAX_RACES:
+                self.races[key] = lean, race
+        rivals = self.shown or analysis, analysis
+        self.shown = max(rivals, key=lambda each: (bool(each.races), len(each.replayed.order)))
+
+
+def check(trace: Trace) -> Outcome:
+    manifest, tables, findings = trace.manifest, Tables(trace.manifest), Findings()
+    seen = _Pass(tables, findings)
+    for stream in trace.streams():
+        seen.add(stream)
+    assert seen.shown
+    trials = Trials(tables, seen.analyses)
+    reporter = RaceReporter(trials, findings)
+    for analysis, race in seen.races.values():
+        reporter.report(analysis, race)
     faults.report_gaps(manifest, findings)
     found = findings.of("fault", "incomplete")
     # What looks needless in a kernel that is broken, or only partly seen, may well be needed.
     if not found:
         advice.advise_on_sync(trials, findings)
-        for analysis in analyses:
+        for analysis in seen.analyses:
             advice.advise_on_early_sets(tables, analysis, findings)
     return Outcome(
         result="clean" if not found else "faulty" if findings.of("fault") else "incomplete",
@@ -64,7 +88,7 @@ def check(trace: Trace) -> Outcome:
         notes=[*manifest.notes, *_notes(trace, findings, trials)],
         operations=len(trace.instructions),
         tables=tables,
-        shown=max(analyses, key=lambda each: (bool(each.races), len(each.replayed.order))),
+        shown=seen.shown,
     )
 
 

@@ -41,22 +41,21 @@ class RaceReporter:
         self._losses = cache(lambda group: trials.losses(without(group), {}))
         self._one_address: set[Region] = set()
 
-    def report(self, analysis: Analysis) -> None:
+    def report(self, analysis: Analysis, race: Race) -> None:
         tables, manifest = self.tables, self.manifest
-        for race in sorted(analysis.races.values(), key=lambda race: (race.second, race.first)):
-            first, second = (
-                _Side(
-                    manifest.sites[tables.operand_site[access.operand]],
-                    manifest.regions[tables.operand_region[access.operand]],
-                    access.address,
-                    tables.operand_mode[access.operand] != READ,
-                )
-                for access in (race.first, race.second)
+        first, second = (
+            _Side(
+                manifest.sites[tables.operand_site[access.operand]],
+                manifest.regions[tables.operand_region[access.operand]],
+                access.address,
+                tables.operand_mode[access.operand] != READ,
             )
-            kind = kind_of(first.writes, second.writes)
-            key = first.site.place, second.site.place
-            if self.findings.wants(kind, key, race.count):
-                self.findings.add(key, self._finding(kind, analysis, race, first, second))
+            for access in (race.first, race.second)
+        )
+        kind = kind_of(first.writes, second.writes)
+        key = first.site.place, second.site.place
+        if self.findings.wants(kind, key, race.count):
+            self.findings.add(key, self._finding(kind, analysis, race, first, second))
 
     def _finding(
         self, kind: str, analysis: Analysis, race: Race, first: _Side, second: _Side

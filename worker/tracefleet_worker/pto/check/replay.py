@@ -131,8 +131,9 @@ class _Replay:
                 if (partner := self.partner[index]) == NOBODY
                 or (partner < issued and self.steps[self.sites[partner]].pipe in heads)
             }
-        if not heads and self.waiting > MAX_IN_FLIGHT:
-            raise InputError(f"more than {MAX_IN_FLIGHT:,} operations wait for a later set")
+        # With few instructions waiting, so many fired sets are double sets, and found as such.
+        if not heads and self.waiting > MAX_IN_FLIGHT // 2:
+            raise InputError(f"more than {MAX_IN_FLIGHT // 2:,} operations wait for a later set")
         return sorted(heads.values())
 
 

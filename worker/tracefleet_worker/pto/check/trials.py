@@ -25,19 +25,16 @@ class Trials:
         total = sum(len(analysis.stream.sites) for analysis in analyses)
         self._budget = Budget(_BASE_BUDGET + 2 * total, "replayed operations")
         self.exhausted = False
-        # For each site, the executions that have it and where it first comes in them.
-        self._firsts: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-        for number, analysis in enumerate(analyses):
-            sites, where = np.unique(analysis.stream.sites, return_index=True)
-            for site, first in zip(sites.tolist(), where.tolist(), strict=True):
-                self._firsts[site].append((number, first))
+        # For each execution: its sites, and where each first comes.
+        self._firsts = [np.unique(each.stream.sites, return_index=True) for each in analyses]
         self.group_of = self._groups()
         self.groups = sorted(set(self.group_of.values()))
 
     def _groups(self) -> dict[int, Group]:
         """Sites join a group by pairing up, or by being instances of one source line."""
         sites = self.tables.manifest.sites
-        own = [n for n in self._firsts if sites[n].kind in ("set", "wait", "barrier")]
+        used = np.unique(np.concatenate([sites for sites, _ in self._firsts])).tolist()
+        own = [n for n in used if sites[n].kind in ("set", "wait", "barrier")]
         leaders = {number: number for number in own if not sites[number].implicit}
 
         def leader(number: int) -> int:
@@ -74,14 +71,15 @@ class Trials:
 
         `kept` holds the changes already known to be harmless.
         """
-        if not self._afford(len(self.tables.steps) // 20 + len(kept)):
+        if not self._afford(len(self.tables.steps) // 20 + len(kept) + 2 * len(self.analyses)):
             return None
         steps = list(self.tables.steps)
         for site, step in (kept | change).items():
             steps[site] = step
-        reach: dict[int, int] = {}
-        for number, first in (each for site in change for each in self._firsts[site]):
-            reach[number] = min(first + _GLANCE, reach.get(number, first + _GLANCE))
+        changed = np.zeros(len(steps), np.bool_)
+        changed[list(change)] = True
+        firsts = (where[changed[sites]] for sites, where in self._firsts)
+        reach = {n: int(where.min()) + _GLANCE for n, where in enumerate(firsts) if len(where)}
         whole = {n: len(self.analyses[n].stream.sites) for n in reach}
         longer = [(number, length) for number, length in whole.items() if length > reach[number]]
         for number, length in (*reach.items(), *longer):

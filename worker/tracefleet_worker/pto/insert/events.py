@@ -52,12 +52,19 @@ class Events:
         self._fences: set[tuple[Pipe, Pipe, Statement]] = set()
 
     def write(self, edges: Iterable[Edge]) -> None:
-        for edge in sorted(edges, key=lambda edge: self._life(edge).start):
+        for edge in sorted(map(self._hoisted, edges), key=lambda edge: self._life(edge).start):
             first = self._take(edge) if edge.after else None
             if first is None:
                 self._fence(edge)
             else:
                 self._flag(edge, first)
+
+    def _hoisted(self, edge: Edge) -> Edge:
+        """Primed once for all the loops around it, a flag cannot be primed before its drain."""
+        if edge.slots == 1 and not self.reuse:
+            while edge.loop and (outer := self.layout.block[edge.loop].loop):
+                edge.loop = outer
+        return edge
 
     def _life(self, edge: Edge) -> _Life:
         start, end = (edge.after.end if edge.after else edge.before.start), edge.before.start

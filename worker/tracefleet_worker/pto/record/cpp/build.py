@@ -92,6 +92,8 @@ class Builder:
         for name in request.args:
             if not re.fullmatch(r"[A-Za-z_]\w*", name):
                 raise InputError(f"--arg {name}: not a C++ name")
+            if request.call.strip() and not re.search(rf"\b{name}\b", request.call):
+                raise InputError(f"--arg {name}: --call does not use it")
 
     def cores(self) -> list[Core]:
         """A kernel that never asks which core it is on is compiled once."""

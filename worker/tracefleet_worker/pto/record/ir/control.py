@@ -1,6 +1,6 @@
 """Blocks, branches, loops and calls. Statements are translated to closures once, then run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tracefleet_shared.errors import InputError
@@ -253,6 +253,8 @@ def _agree(*lists: list[int]) -> None:
         raise InputError("the values yielded do not match the results in number")
 
 
-def _copy(frame: Frame, sources: Iterable[int], targets: Iterable[int]) -> None:
+def _copy(frame: Frame, sources: list[int], targets: list[int]) -> None:
+    if not targets:
+        return
     for target, value in zip(targets, [frame[source] for source in sources], strict=False):
         frame[target] = value

@@ -16,7 +16,7 @@ from tracefleet_worker.pto.record.recorder import Call, Plan
 from tracefleet_worker.pto.trace import Kind
 
 _CROSS_CORE = re.compile(
-    r"pto\.(sync\.(set|wait)|syncall|tsync|(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?)"
+    r"pto\.(sync\.(set|wait)|syncall|(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?)"
 )
 # They describe things to the compiler, and nothing runs on a pipe.
 _DECLARATIONS = re.compile(

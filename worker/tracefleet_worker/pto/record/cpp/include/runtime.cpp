@@ -310,6 +310,9 @@ INTEGER_HOOKS(1, uint8_t) INTEGER_HOOKS(2, uint16_t) INTEGER_HOOKS(4, uint32_t) 
 COMPARE_HOOK(cmpf, float, bits_of) COMPARE_HOOK(cmpd, double, bits_of)
 void __sanitizer_cov_trace_switch(uint64_t value, void*) { compare(__builtin_return_address(0), value, 0); }
 
+// The C library keeps no frame pointers, so from inside it the kernel's line would be lost.
+void __assert_fail(const char*, const char*, unsigned, const char*) { stop("crash", __builtin_frame_address(0)); }
+
 void* __wrap_memcpy(void* to, const void* from, size_t size) {
     touch(from, size, false);
     touch(to, size, true);

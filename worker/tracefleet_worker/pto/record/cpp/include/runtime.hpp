@@ -57,6 +57,7 @@ struct Launch {
 struct Pointer {
     void* value;
     explicit Pointer(const char* name) : value(fresh(name)) {}
+    explicit operator uint64_t() const { return reinterpret_cast<uint64_t>(value); }
     template <class T>
     operator T*() const { return static_cast<T*>(value); }
 };

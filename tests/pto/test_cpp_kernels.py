@@ -157,6 +157,7 @@ def test_files_as_people_save_them(tmp_path):
     ("body", "problem"),
     [
         ("TLOAD(u, in)", "expected ';'"),
+        ("if (p) {", "expected '}'"),
         ("mistyped(u);", "'mistyped' was not declared"),
         ("TSYNC<Op::TADD>();", "on A5, TSYNC<Op> takes only"),
         ("assert(!p);", "crashed"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracefleet_worker.pto.check.cells import sorted_set
 from tracefleet_worker.pto.check.dependences import Rules, dependences
 from tracefleet_worker.pto.check.protocol import NOBODY, Pairing, pair
 from tracefleet_worker.pto.check.replay import Replayed, replay
@@ -52,7 +53,7 @@ def analyse(
     row = np.full(len(stream.sites), NOBODY, np.int32)
     row[replayed.order] = np.arange(len(replayed.order), dtype=np.int32)
     row = row[accesses.instruction]
-    chosen = np.argsort(row, kind="stable").astype(np.int32)[np.count_nonzero(row == NOBODY) :]
+    chosen = np.argsort(row, kind="stable")[np.count_nonzero(row == NOBODY) :].astype(np.int32)
     for earlier, later in dependences(tables, accesses, chosen, work):
         _count_edges(analysis, accesses.operand[earlier[:2000]], accesses.operand[later[:2000]])
         binding = rules.need_sync(accesses.operand[earlier], accesses.operand[later])
@@ -77,7 +78,7 @@ def _count_edges(analysis: Analysis, earlier: Ints, later: Ints) -> None:
 
 
 def _note_races(analysis: Analysis, accesses: Accesses, one: Ints, other: Ints) -> None:
-    pairs = np.unique(np.maximum(one, other).astype(np.int64) << 32 | np.minimum(one, other))
+    pairs = sorted_set(np.maximum(one, other).astype(np.int64) << 32 | np.minimum(one, other))
     first, second = pairs & 0xFFFFFFFF, pairs >> 32
     keys = accesses.operand[first].astype(np.int64) << 32 | accesses.operand[second]
     _, where, counts = np.unique(keys, return_index=True, return_counts=True)

@@ -13,7 +13,9 @@ import numpy as np
 from tracefleet_worker.pto.check.tables import Budget
 from tracefleet_worker.pto.trace import MAX_ADDRESS, Ints, Longs, Region
 
-_MAX_PIECES = 3_000_000
+_MAX_PIECES = 2_000_000
+# Fixed work for each shape of operand, in the units of the budget.
+_REGION_WORK = 200
 # Up to this many runs, folding saves nothing.
 FEW_RUNS = 50_000
 _UNFOLDED = 8 * MAX_ADDRESS
@@ -37,6 +39,14 @@ class Cells(NamedTuple):
         return owner + accesses.start, self.cells[at]
 
 
+def sorted_set(values: Longs) -> Longs:
+    """As np.unique, whose hashing takes several times the time and memory on many values."""
+    ordered = np.sort(values, axis=None)
+    first = np.ones(len(ordered), np.bool_)
+    first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[first]
+
+
 def spread(low: Longs, high: Longs) -> tuple[Longs, Longs]:
     """Every number in each of the ranges, with the range that it came from."""
     sizes = high - low
@@ -53,8 +63,11 @@ def offsets(levels: Sequence[tuple[int, int]]) -> Longs:
 
 
 def cut(regions: Sequence[Region], region: Ints, address: Longs, work: Budget) -> Cells:
-    keys = region.astype(np.int64) * (2 * MAX_ADDRESS) + (address + MAX_ADDRESS)
-    distinct = np.unique(keys)
+    keys = region.astype(np.int64) * (2 * MAX_ADDRESS)
+    keys += address
+    keys += MAX_ADDRESS
+    distinct = sorted_set(keys)
+    _afford(len(distinct), work)
     footprint = np.searchsorted(distinct, keys).astype(np.int32)
     del keys
     numbers, firsts = np.unique(distinct // (2 * MAX_ADDRESS), return_index=True)
@@ -68,7 +81,7 @@ def cut(regions: Sequence[Region], region: Ints, address: Longs, work: Budget) -
     owner = owner[piece]
     del piece, low, high
     cell, total = _merge_twins(owner, cell, len(distinct))
-    pairs = np.unique(owner * total + cell)
+    pairs = sorted_set(owner * total + cell)
     starts = np.searchsorted(pairs, np.arange(len(distinct) + 1) * total)
     return Cells(footprint, starts, (pairs % total).astype(np.int32), total)
 
@@ -76,8 +89,12 @@ def cut(regions: Sequence[Region], region: Ints, address: Longs, work: Budget) -
 _Group = tuple[Region, int, Longs]
 
 
+def _piece_limit() -> Budget:
+    return Budget(_MAX_PIECES, "separate byte ranges in one memory")
+
+
 def _afford(pieces: int, work: Budget) -> None:
-    Budget(_MAX_PIECES, "separate byte ranges in one memory").spend(pieces)
+    _piece_limit().spend(pieces)
     work.spend(pieces)
 
 
@@ -94,14 +111,13 @@ def _pitch(groups: Sequence[_Group]) -> int:
 
 def _rectangles(groups: Sequence[_Group], pitch: int, work: Budget) -> Iterator[Longs]:
     """Rows of (footprint, top, bottom, left, right), the ends exclusive."""
-    pieces = 0
+    limit = _piece_limit()
     for region, first, addresses in groups:
         levels = list(region.repeats)
         rows = next((level for level in levels if level[1] == pitch >= region.length), None)
         height = levels.pop(levels.index(rows))[0] if rows else 1
-        pieces += region.runs // height * len(addresses)
-        Budget(_MAX_PIECES, "separate byte ranges in one memory").spend(pieces)
-        work.spend(region.runs // height * len(addresses))
+        limit.spend(region.runs // height * len(addresses))
+        work.spend(region.runs // height * len(addresses) + _REGION_WORK)
         starts = np.add.outer(addresses, offsets(levels))
         owner = np.repeat(first + np.arange(len(addresses)), starts.shape[1])
         top, left = np.divmod(starts.ravel(), pitch)
@@ -129,7 +145,7 @@ def _ranges(groups: Sequence[_Group], work: Budget) -> tuple[Longs, Longs, Longs
 
 
 def _ranks(values: Longs) -> Longs:
-    return np.searchsorted(np.unique(values), values)
+    return np.searchsorted(sorted_set(values), values)
 
 
 def _merge_twins(owner: Longs, cell: Longs, footprints: int) -> tuple[Longs, int]:

@@ -41,6 +41,7 @@ def dependences(
         operand = accesses.operand[own]
         mode, instruction = tables.operand_mode[operand], accesses.instruction[own]
         kind = tables.operand_pipe[operand] * len(MODES) + mode
+        del operand
         # For each pipe and mode, the last access to each cell in the chunks so far.
         last = {int(each): np.full(cells.total, -1, np.int32) for each in np.unique(kind)}
         for chunk in _chunks(cells, instruction, work):
@@ -67,10 +68,15 @@ def dependences(
 
 def _chunks(cells: Cells, instruction: Ints, work: Budget) -> Iterator[slice]:
     """Slices of about CHUNK cells that split no op."""
-    covered = np.cumsum(cells.sizes())
+    covered = cells.sizes()
+    np.cumsum(covered, out=covered)
     work.spend(int(covered[-1]))
-    op_starts = np.flatnonzero(np.diff(instruction, prepend=-1))
-    cuts = op_starts[np.flatnonzero(np.diff(covered[op_starts] // CHUNK, prepend=-1))].tolist()
+    cuts: list[int] = []
+    for cut_at in np.searchsorted(covered, np.arange(0, covered[-1], CHUNK), side="right").tolist():
+        start = cut_at
+        while start and instruction[start - 1] == instruction[cut_at]:
+            start -= 1
+        cuts += [start] if cuts[-1:] != [start] else []
     return (slice(start, stop) for start, stop in pairwise([*cuts, len(instruction)]))
 
 

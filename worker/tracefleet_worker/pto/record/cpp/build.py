@@ -131,7 +131,16 @@ class Builder:
         return [] if absent else [entry]
 
     def build(self, core: Core, calls: Sequence[Entry]) -> Path:
+        self.compile(core, calls)
         program = self.scratch / f"kernel-{core}"
+        link = ("-no-pie", "-Wl,--gc-sections,--wrap=memcpy", "-o", program)
+        runtime = _HEADERS / "runtime.cpp"
+        status, _, errors = self._gxx(*_LANGUAGE, *_CODE, runtime, "driver.o", *link)
+        if status:
+            raise self._failure(errors)
+        return program
+
+    def compile(self, core: Core, calls: Sequence[Entry]) -> None:
         (self.scratch / "driver.cpp").write_text(self._driver(calls), encoding="utf-8")
         lacking: set[str] = set()
         while True:
@@ -145,13 +154,11 @@ class Builder:
             if not status or not more:
                 break
             lacking |= more
-        if not status:
-            link = ("-no-pie", "-Wl,--gc-sections,--wrap=memcpy", "-o", program)
-            runtime = _HEADERS / "runtime.cpp"
-            status, _, errors = self._gxx(*_LANGUAGE, *_CODE, runtime, "driver.o", *link)
+        if status and "--call:" in errors and calls:
+            # A brace left open in the kernel shows only in the call that follows it.
+            self.compile(core, [])
         if status:
             raise self._failure(errors)
-        return program
 
     def _can_supply(self, name: str) -> bool:
         if name in _OPTIONAL or ops.key_of(name) in ops.OPS:
@@ -192,6 +199,8 @@ class Builder:
             f"#include <{_HEADERS / 'record.hpp'}>",
             "#define main kernel_main",
             f"#include <{self.sources.kernel}>",
+        ]
+        starter = [
             '#line 1 "--call"',
             "static void ptorec_entries(int ptorec_entry) { using namespace pto;",
             *(f"constexpr auto {name} = {value};" for name, value in constants),
@@ -199,7 +208,7 @@ class Builder:
             "}",
             "void ptorec::run_entry(int number) { ptorec_entries(number); }",
         ]
-        return "\n".join(lines) + "\n"
+        return "\n".join(lines + starter * bool(calls)) + "\n"
 
     def _failure(self, errors: str) -> InputError:
         """The first error, at the nearest line that is the kernel's own."""

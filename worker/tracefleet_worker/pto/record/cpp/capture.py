@@ -37,7 +37,7 @@ def record_cpp(request: Request) -> Trace:
         found = {core: entries for core in builder.cores() if (entries := builder.entries(core))}
         if not found:
             # A syntax error may be what hides the entry.
-            builder.build(builder.cores()[-1], [])
+            builder.compile(builder.cores()[-1], [])
             raise InputError(
                 f"{request.kernel.name}: no entry to run for {request.arch}; "
                 "name one, with any template arguments, as in --call 'kernel<float>(PTR, PTR)'"

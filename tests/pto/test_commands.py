@@ -11,6 +11,7 @@ from tests.pto.kernels import EXAMPLES
 from tracefleet_shared.console import exit_status
 from tracefleet_worker.cli.pto_sync import command
 from tracefleet_worker.pto.check import judge
+from tracefleet_worker.pto.options import request_of
 
 
 @pytest.fixture
@@ -61,6 +62,13 @@ def test_bad_input_exits_2(pto_sync, words, problem):
     status, out, err = pto_sync(*words, "--arch", "a5")
     assert (status, out) == (2, "")
     assert problem in err
+
+
+def test_one_option_may_hold_several_assignments():
+    defines = ("", "T=unsigned int FAST,N=(1, 2)")
+    request = request_of(EXAMPLES, "a5", "", ("n = 4, rows=16",), ("",), defines, 0, 30)
+    assert (request.args, request.includes) == ({"n": "4", "rows": "16"}, ())
+    assert request.defines == ("T=unsigned int", "FAST", "N=(1, 2)")
 
 
 def test_help_loads_no_heavy_library():

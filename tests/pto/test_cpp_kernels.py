@@ -78,6 +78,20 @@ CASES = {
     "scalar_from_tile": (LOADED + "float s = u.GetValue(0); TMULS(v, u, s * 2);", "", ""),
     "early_read": ("TLOAD(u, in); u.GetValue(3);", "raw", "raw"),
     "raw_pointer": ("TLOAD(u, in); *(__ubuf__ float*)64 = 1;", "waw", "waw"),
+    "assigned_anew": ("u = T(); TLOAD(u, in); TASSIGN(v, 0); TSTORE(out, v);", "raw", "raw"),
+    "padded_in_l1": (
+        "Tile<TileType::Mat, float, 16, 32> m; TLOAD(m, in); TFILLPAD(m, m);",
+        "",
+        "",
+    ),
+    "oversized_inputs": (
+        "TileLeft<half, 256, 256, 16, 16> a; TileRight<half, 16, 16> b; TileAcc<float, 16, 16> c;"
+        "TMATMUL(c, a, b);",
+        "",
+        "",
+    ),
+    "library_name": ("TLOAD(u, in); TABS_IMPL(v, u);", "raw", "raw"),
+    "assembly": ('asm volatile("MOV X0, PC");', "unknown_op", "unknown_op"),
     "unknown": ("TMYSTERY(v, u);", "unknown_op", "unknown_op"),
     "other_core": ("wait_flag_dev(0);", "cross_core", "cross_core"),
     "rare_branch": (LOADED + "if (u.GetValue(0) == 42.5f) TABS(v, u);", *["data_branch"] * 2),

@@ -81,7 +81,13 @@ def request_of(
 
 
 def _assignments(texts: tuple[str, ...]) -> tuple[str, ...]:
-    """Split at spaces and commas outside brackets."""
-    tight = (re.sub(r"\s*=\s*", "=", text) for text in texts)
+    """Split at spaces and commas outside brackets, but keep a value like `unsigned int` whole."""
     word = r"""(?:\([^()]*\)|<[^<>]*>|"[^"]*"|[^\s,])+"""
-    return tuple(found for text in tight for found in re.findall(word, text))
+    found: list[str] = []
+    for text in texts:
+        for number, part in enumerate(re.findall(word, re.sub(r"\s*=\s*", "=", text))):
+            if number and "=" in found[-1] and "=" not in part and not part.isupper():
+                found[-1] += f" {part}"
+            else:
+                found.append(part)
+    return tuple(found)

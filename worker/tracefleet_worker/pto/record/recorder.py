@@ -255,6 +255,10 @@ def _touched(
         shapes[0] = to.whole()
     elif key == "timg2col":
         shapes[0] = to.compact()
+    elif key.startswith(("tmatmul", "tgemv")):
+        # The cube reads m x k and k x n elements packed together, whatever size was declared.
+        packed = ("left", "right")
+        shapes = [s.compact() if isinstance(s, Tile) and s.space in packed else s for s in shapes]
     elif key.startswith("tinsert"):
         shapes[0] = to.part(source.valid_rows, source.valid_cols)
         return shapes, (0, to)

@@ -59,8 +59,10 @@ def run_tool(
     """Run a program to its end. At the time limit it is ended together with its children."""
     environment = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "TMPDIR": str(folder)}
     if not shutil.which(argv[0], path=environment["PATH"]):
+        if Path(argv[0]).is_absolute():
+            raise InputError(f"programs may not run from {folder.parent}; set TMPDIR elsewhere")
         raise InputError(
-            f"{argv[0]} is not installed; C++ kernels need g++ 11 or later and binutils"
+            f"{argv[0]} is not installed; C++ kernels need g++ with C++20, and binutils"
         )
     with subprocess.Popen(
         argv,

@@ -56,7 +56,7 @@ def discover(preprocessed: str, args: dict[str, str]) -> list[Entry]:
     if found["instance"] or len(direct) < len(found["global"]) or not direct:
         direct = [*launchers, *direct] if launchers else found["global"]
     functions = direct or [function for function in found["device"] if _is_root(function, code)]
-    names = {name for function in functions for name, _ in _parameters(function)}
+    names = {name for function in (*functions, *launchers) for name, _ in _parameters(function)}
     for name in args.keys() - names if functions else ():
         raise InputError(f"--arg {name}: no entry has such a parameter; {suggest(name, names)}")
     return [_entry(function, args) for function in functions]

@@ -33,7 +33,7 @@ enum class Layout {
     ND, DN, NZ, SCALE, MX_A_ND, MX_A_DN, MX_A_ZZ, MX_B_ND, MX_B_DN, MX_B_NN, NC1HWC0, GNC1HWC0,
     NCHW, GNCHW, NHWC, NDC1HWC0, NCDHW, FRACTAL_Z, FRACTAL_Z_S16S8, FRACTAL_Z_3D, MAX
 };
-enum class PadValue : uint64_t { Null, Zero, Max, Min };
+enum class PadValue : uint64_t { Null, Zero, Max, Min, CustomBase = 1ULL << 32 };
 enum class CompactMode { Null, Normal, RowPlusOne, RowAlignedPadding };
 
 enum class AtomicType { AtomicNone, AtomicAdd };

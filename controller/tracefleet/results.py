@@ -84,7 +84,7 @@ class Results:
 
         `by` is `"NAME"`, or `"NAME=VALUE"` to choose the value that the others are set against.
         """
-        # SciPy takes a second to load.
+        # The other commands need not load SciPy.
         from tracefleet.compare.measure import compare
 
         if by and baseline:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+
+# The quantiles behind scipy.stats, which itself takes a second to load.
+from scipy.special import ndtri, stdtrit
 
 # Past this many pairs the signed-rank statistic is as good as normal.
 _EXACT = 200
@@ -25,7 +27,7 @@ class Interval(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _t_quantile(alpha: float, freedom: int) -> float:
-    return float(stats.t.isf(alpha / 2, freedom))
+    return -float(stdtrit(freedom, alpha / 2))
 
 
 def student(differences: Sequence[float], alpha: float) -> Interval:
@@ -49,7 +51,7 @@ def _depth(count: int, alpha: float) -> int:
     total = count * (count + 1) // 2
     if count > _EXACT:
         spread = math.sqrt(total * (2 * count + 1) / 12)
-        return max(math.floor(total / 2 - float(stats.norm.isf(alpha / 2)) * spread + 0.5), 0)
+        return max(math.floor(total / 2 + float(ndtri(alpha / 2)) * spread + 0.5), 0)
     # SciPy has this distribution's test, but neither its quantiles nor its interval.
     chances = np.zeros(total + 1)
     chances[0] = 1

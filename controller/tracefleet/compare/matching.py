@@ -1,10 +1,10 @@
 """Turns two sides' measurements into differences from which hosts' offsets have cancelled."""
 
 import math
+import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -31,7 +31,7 @@ class Matched:
     before: Sequence[Point]
     after: Sequence[Point]
     unmatched: Sequence[str]
-    # Run against run, or stretch against stretch; across hosts there are none.
+    # Run against run, or a run against the mean of several; across hosts there are none.
     differences: Sequence[float] = ()
 
     @property
@@ -79,12 +79,16 @@ def _grouped(
     return groups
 
 
-def _stretches(points: Sequence[Point], count: int) -> list[float]:
-    """The means of `count` consecutive stretches of nearly one length."""
-    if count == len(points):
-        return [point.value for point in points]
-    cuts = (len(points) * index // count for index in range(count + 1))
-    return [_mean(points[start:end]) for start, end in pairwise(cuts)]
+def _dealt(points: list[Point], count: int, dealer: random.Random) -> list[float]:
+    """The means of `count` hands of nearly one size.
+
+    Taken in running order, neighbouring pairs would share their gap in time, so drift would
+    make them agree and the interval too narrow.
+    """
+    if len(points) == 1:
+        return [points[0].value]
+    deck = dealer.sample(points, len(points))
+    return [_mean(deck[hand::count]) for hand in range(count)]
 
 
 def _within(
@@ -94,10 +98,11 @@ def _within(
     key: Callable[[Point], Hashable],
 ) -> Matched:
     ours, theirs = _grouped(before, key), _grouped(after, key)
+    dealer = random.Random(0)
     shared, differences = [group for group in ours if group in theirs], []
     for group in shared:
         count = min(len(ours[group]), len(theirs[group]))
-        pairs = zip(_stretches(ours[group], count), _stretches(theirs[group], count), strict=True)
+        pairs = zip(*(_dealt(side[group], count, dealer) for side in (ours, theirs)), strict=True)
         differences += [second - first for first, second in pairs]
     used = [[point for group in shared for point in side.pop(group)] for side in (ours, theirs)]
     rest = [point.job for side in (ours, theirs) for points in side.values() for point in points]
@@ -105,10 +110,7 @@ def _within(
 
 
 def match(before: Sequence[Point], after: Sequence[Point]) -> Matched:
-    """The design depends on where and when runs took place, never on what they measured.
-
-    Each side is in running order, so that stretches which meet saw the same drift.
-    """
+    """The design depends on where and when runs took place, never on what they measured."""
     paired = _within("paired", before, after, lambda point: (point.host, point.repeat))
     if len(paired.unmatched) <= (1 - _PAIRED_SHARE) * (len(before) + len(after)):
         return paired

@@ -10,6 +10,7 @@ from tracefleet.compare.answer import Change, Comparison, LeftOut, Outcome, Side
 from tracefleet.compare.matching import Matched, Point, match
 from tracefleet.compare.sides import Contrast, Sides
 from tracefleet.summary import Kind, Summary, kinds_of, shortened
+from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError, suggest
 
 # Keeps exp() and sums of squares finite.
@@ -33,7 +34,10 @@ class _Omissions:
         merged: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
         for (reason, metric), jobs in self._jobs.items():
             merged[reason, tuple(jobs)] += [metric] if metric else []
-        return [LeftOut(reason, names, list(jobs)) for (reason, jobs), names in merged.items()]
+        return [
+            LeftOut(reason, names, sorted(jobs, key=ids.job_of))
+            for (reason, jobs), names in merged.items()
+        ]
 
 
 @dataclass(frozen=True)

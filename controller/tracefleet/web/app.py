@@ -99,7 +99,7 @@ def dashboard(links: Links, metrics: Callable[[], bytes], *, loopback: bool) -> 
 
     routes = [
         *Pages(sources).routes(),
-        Mount("/api/v1", routes=Api(sources).routes()),
+        Mount("/api/v1", routes=Api(sources.for_programs()).routes()),
         Mount("/static", StaticFiles(directory=STATIC)),
         Route("/healthz", health),
         Route("/metrics", lambda _: Response(metrics(), media_type="text/plain")),

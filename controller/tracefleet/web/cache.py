@@ -12,12 +12,22 @@ from tracefleet_shared.errors import TracefleetError, UnreachableError
 
 Value = TypeVar("Value")
 
-# How long a page waits for a first answer, and for a newer one.
-_FIRST_SECONDS, _NEWER_SECONDS = 3.0, 0.3
 # A source that takes this much longer than usual is reported as silent.
 _OVERDUE_SECONDS = 5.0
 # A reading is followed by a rest of this many times its length.
 _REST = 4
+
+
+@dataclass(frozen=True)
+class Patience:
+    """Seconds to wait for a first answer, and for a newer one."""
+
+    first: float
+    newer: float
+
+
+# A page asks again by itself; a program may ask only once.
+PAGE, PROGRAM = Patience(2, 0.3), Patience(20, 1)
 
 
 @dataclass(frozen=True)
@@ -59,11 +69,11 @@ class Kept(Generic[Value]):
         self._due = time.monotonic() + rest
         self._idle.set()
 
-    def get(self) -> Answer[Value]:
+    def get(self, patience: Patience) -> Answer[Value]:
         self._renew_if_due()
         first = self._answer.value is None and self._answer.error is None
-        patience = _FIRST_SECONDS if first else _NEWER_SECONDS
-        done = self._idle.wait(self._began + patience - time.monotonic())
+        seconds = patience.first if first else patience.newer
+        done = self._idle.wait(self._began + seconds - time.monotonic())
         answer, waited = self._answer, time.monotonic() - self._began
         if not (done or first or answer.error) and waited > _OVERDUE_SECONDS + _REST * self._took:
             silent = UnreachableError(f"{self._source} has not answered for {waited:.0f} s")

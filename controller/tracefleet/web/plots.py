@@ -18,8 +18,8 @@ Item = TypeVar("Item")
 
 COLOURS = 8
 _DOTS = 48
-# After a pause this long, the timeline starts afresh.
-_PAUSE = timedelta(hours=1)
+# The timeline goes back to the last pause that is longer than this, and than all since.
+_PAUSE = timedelta(minutes=5)
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
@@ -159,7 +159,8 @@ class Timeline:
 def _since_last_pause(attempts: Iterable["Attempt"]) -> list["Attempt"]:
     recent: list[Attempt] = []
     for attempt in sorted(attempts, key=lambda attempt: attempt.ended, reverse=True):
-        if recent and min(a.started for a in recent) - attempt.ended > _PAUSE:
+        start = min((later.started for later in recent), default=attempt.ended)
+        if recent and start - attempt.ended > max(_PAUSE, recent[0].ended - start):
             break
         recent.append(attempt)
     return recent[::-1]

@@ -1,5 +1,6 @@
 """Everything that the pages and the API show, each behind its cache."""
 
+import copy
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from tracefleet import catalogue, records, snapshot
 from tracefleet.catalogue import StoredBatch
 from tracefleet.links import Links
 from tracefleet.snapshot import Snapshot
-from tracefleet.web.cache import Answer, Kept, Shelf
+from tracefleet.web.cache import PAGE, PROGRAM, Answer, Kept, Shelf
 from tracefleet.web.live import Live, read_live
 from tracefleet.web.study import Study, study
 from tracefleet_shared import ids
@@ -44,7 +45,7 @@ class _Studied:
 
 class Sources:
     def __init__(self, links: Links) -> None:
-        self._links = links
+        self._links, self._patience = links, PAGE
         self._catalogue: catalogue.Catalogue | None = None
         self._live = Kept[Live]("Redis", lambda _: read_live(links), 1)
         self._reachable = Kept[bool](_STORE, lambda _: self._store.list("check/") == {}, 2)
@@ -54,15 +55,21 @@ class Sources:
         self._studies = Shelf[_Studied](_STORE, 16, 1)
         self._jobs = Shelf[JobDetails](_STORE, 64, 1)
 
+    def for_programs(self) -> "Sources":
+        """The same caches, waited for longer."""
+        patient = copy.copy(self)
+        patient._patience = PROGRAM
+        return patient
+
     @property
     def _store(self) -> Store:
         return self._links.store
 
     def live(self) -> Answer[Live]:
-        return self._live.get()
+        return self._live.get(self._patience)
 
     def store_reachable(self) -> Answer[bool]:
-        return self._reachable.get()
+        return self._reachable.get(self._patience)
 
     def listing(self, page: int) -> Answer[Listing]:
         def read(_: object) -> Listing:
@@ -71,7 +78,7 @@ class Sources:
             shown = every[(page - 1) * BATCHES_A_PAGE : page * BATCHES_A_PAGE]
             return Listing(len(every), list(self._store.each(self._catalogue.describe, shown)))
 
-        return self._listings.at(page, read).get()
+        return self._listings.at(page, read).get(self._patience)
 
     def _id(self, reference: str) -> Kept[str]:
         return self._ids.at(reference, lambda _: batches.resolve(self._store, reference))
@@ -80,8 +87,12 @@ class Sources:
         return self._snapshots.at(batch, lambda earlier: snapshot.take(self._store, batch, earlier))
 
     def batch(self, reference: str) -> Answer[Snapshot]:
-        found = self._id(reference).get()
-        return self._snapshot(found.value).get() if found.value else Answer(None, found.error)
+        found = self._id(reference).get(self._patience)
+        return (
+            self._snapshot(found.value).get(self._patience)
+            if found.value
+            else Answer(None, found.error)
+        )
 
     def study(
         self, batch: str, by: str | None, baseline: str | None, metrics: Sequence[str]
@@ -97,11 +108,11 @@ class Sources:
                 return earlier
             return _Studied(study(ours, by, theirs, metrics), of)
 
-        answer = self._studies.at((batch, by, baseline, *metrics), read).get()
+        answer = self._studies.at((batch, by, baseline, *metrics), read).get(self._patience)
         return Answer(answer.value.study if answer.value else None, answer.error)
 
     def job(self, reference: str) -> Answer[JobDetails]:
-        return self._jobs.at(reference, lambda _: self._read_job(reference)).get()
+        return self._jobs.at(reference, lambda _: self._read_job(reference)).get(self._patience)
 
     def _read_job(self, reference: str) -> JobDetails:
         store = self._store

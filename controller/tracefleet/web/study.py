@@ -53,7 +53,7 @@ def study(
 def _comparison(
     batch: Snapshot, by: str | None, baseline: Snapshot | None, metrics: Sequence[str]
 ) -> Comparison:
-    # SciPy takes a second to load, which a controller with no visitor need not spend.
+    # A controller with no visitor need not load SciPy.
     from tracefleet.compare.measure import compare
 
     if baseline:

@@ -1,0 +1,109 @@
+"""Seeded batches with a known truth, put through the same code as `tracefleet compare`."""
+
+import math
+import random
+from dataclasses import dataclass, replace
+
+from tracefleet.compare import measure, sides
+from tracefleet.snapshot import Snapshot
+from tracefleet.summary import Kind, Summary
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.manifest import Manifest
+
+_GOOD = Summary.of(Verdict(capture="succeeded", integrity="valid", analysis="usable"))
+_MANIFEST = Manifest.model_construct(batch="0" * 12)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Spreads are standard deviations of a metric's logarithm."""
+
+    name: str
+    repeats: int = 10
+    paired: bool = True
+    hosts: int = 4
+    settings: int = 2
+    metrics: int = 2
+    noise: float = 0.01
+    offsets: float = 0.10
+    # From the first job to the last, with a sign and a size of its own on each host.
+    drift: float = 0.05
+    # The share of runs that a disturbance slows by 10 to 40 %.
+    outliers: float = 0.0
+    # The share of each side's runs that give nothing.
+    lost: tuple[float, float] = (0.0, 0.0)
+    # How many times as noisy the candidate is.
+    unequal: float = 1.0
+
+
+SCENARIOS = [
+    Scenario("paired, 3 repeats, one interval", repeats=3, settings=1, metrics=1, drift=0),
+    Scenario("paired, 5 repeats", repeats=5),
+    Scenario("paired, 5 repeats, outliers", repeats=5, outliers=0.05),
+    Scenario("paired, 10 repeats"),
+    Scenario("paired, 10 repeats, outliers, 10 % lost", outliers=0.05, lost=(0.1, 0.1)),
+    Scenario("paired, 30 repeats, outliers", repeats=30, outliers=0.05),
+    Scenario("paired, 10 repeats, 24 intervals", settings=4, metrics=6),
+    Scenario("unpaired, 2 repeats, 2 hosts", repeats=2, paired=False, hosts=2),
+    Scenario("unpaired, 10 repeats", paired=False),
+    Scenario("unpaired, 30 repeats, outliers", repeats=30, paired=False, outliers=0.05),
+    Scenario("unpaired, 6 repeats, 30 hosts", repeats=6, paired=False, hosts=30),
+    Scenario("30 against about 8, three times as noisy", repeats=30, lost=(0, 0.75), unequal=3),
+]
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Shares of batches, but for `found`, which is a share of changes."""
+
+    false_alarms: float
+    covered: float
+    found: float
+
+
+def _batch(s, effect, chance):
+    names = [f"m{index}" for index in range(s.metrics)]
+    kinds = dict.fromkeys(names, Kind("MB/s", "higher", True))
+    hosts = [
+        (f"h{n}", chance.gauss(0, s.offsets), chance.gauss(0, s.drift)) for n in range(s.hosts)
+    ]
+    cases, runs = [(side, size) for side in (0, 1) for size in range(s.settings)], []
+    for repeat in range(s.repeats):
+        chance.shuffle(cases)
+        group = chance.choice(hosts)
+        for side, size in cases:
+            host, offset, drift = group if s.paired else chance.choice(hosts)
+            level = offset + drift * len(runs) / (s.repeats * len(cases)) + size
+            level += math.log1p(effect) * side
+            if chance.random() < s.outliers:
+                level += math.log(chance.uniform(0.6, 0.9))
+            noise = s.noise * (s.unequal if side else 1)
+            runs.append(
+                replace(
+                    _GOOD,
+                    job=f"{_MANIFEST.batch}.{len(runs) + 1}",
+                    host=host,
+                    repeat=repeat,
+                    usable=chance.random() >= s.lost[side],
+                    params={"side": side, "size": size},
+                    metrics={name: 100 * math.exp(chance.gauss(level, noise)) for name in names},
+                    kinds=kinds,
+                )
+            )
+    return Snapshot(_MANIFEST, [], runs)
+
+
+def _changes(scenario, effect, chance):
+    found = sides.by_parameter(_batch(scenario, effect, chance), "side")
+    return measure.compare(_MANIFEST.batch, found).changes
+
+
+def calibrate(scenario, trials, effect=-0.05, seed=1):
+    """`trials` batches with no effect, and as many with `effect`."""
+    chance, alarms, covered, found = random.Random(seed), 0, 0, []
+    for _ in range(trials):
+        alarms += any(c.outcome in ("better", "worse") for c in _changes(scenario, 0, chance))
+        changes = _changes(scenario, effect, chance)
+        covered += all(c.low <= effect <= c.high for c in changes if c.low is not None)
+        found += [change.outcome == "worse" for change in changes]
+    return Rates(alarms / trials, covered / trials, sum(found) / len(found))

@@ -1,0 +1,65 @@
+"""The dashboard in headless Chromium, against a lab of real processes."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness.machine import free_port, need
+from tracefleet_shared.store import layout
+
+SCRIPT = "<script>document.title='ran'</script>"
+WORKLOAD = 'until [ -e "$0" ]; do sleep 0.05; done; echo "$2"; echo "rate $1.$$"'
+TEMPLATE = {
+    "params": {"size": {"type": "int"}},
+    "metrics": {"rate": {"pattern": r"rate ([\d.]+)", "better": "higher"}},
+}
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=need("chromium"))
+        expect.set_options(timeout=60_000)
+        yield browser.new_page()
+        browser.close()
+
+
+def test_a_batch_is_followed_from_the_queue_to_its_answer(page, fleet, tmp_path):
+    address, requests = f"127.0.0.1:{free_port()}", []
+    page.on("request", lambda request: requests.append(request.url))
+    fleet.host()
+    fleet.parser()
+    controller = fleet.controller("--listen", address)
+    fleet.ready()
+    page.goto(f"http://{address}/")
+    expect(page.locator("#queue")).to_contain_text("Nothing is queued")
+
+    argv = ["sh", "-c", WORKLOAD, tmp_path / "go", "{{ size }}", SCRIPT]
+    batch = fleet.submit(argv, TEMPLATE, repeats=3, matrix={"size": [1000, 2000]})
+    for words in ("h1", "BUSY", "held"):
+        expect(page.locator("#hosts")).to_contain_text(words)
+    expect(page.locator("#timeline .run")).to_have_count(1)
+    page.locator("#queue a").click()
+    expect(page.locator("#heading")).to_contain_text("5 queued, 1 running")
+
+    (tmp_path / "go").touch()
+    expect(page.locator("#verdicts td", has_text="usable")).to_have_count(6)
+    expect(page.locator("#comparison tr", has_text="rate").first).to_contain_text("better")
+    expect(page.locator("#plots circle")).to_have_count(6)
+    page.get_by_label("parameter=value").fill("size=2000")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator("#verdicts td", has_text="usable")).to_have_count(3)
+
+    page.locator("#verdicts td a").first.click()
+    expect(page.locator("#log")).to_contain_text(SCRIPT)
+    expect(page.frame_locator("iframe").locator("h1")).to_contain_text("on h1")
+    controller.terminate()
+    expect(page.locator("#pulse")).to_contain_text("does not answer")
+    controller.wait()
+
+    fleet.controller("--listen", address)
+    fleet.ready()
+    run = fleet.api.verdicts(batch)[0].run
+    fleet.store.replace(layout.report(run), f"<title>forged</title>{SCRIPT}".encode())
+    page.goto(f"http://{address}/runs/{run}/report")
+    assert page.title() == "forged"
+    assert all(url.startswith(f"http://{address}/") for url in requests)

@@ -1,0 +1,52 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.results.simulation import SCENARIOS, calibrate
+from tracefleet.compare import intervals
+
+
+def sample(count):
+    return np.random.default_rng(count).normal(1, 2, count)
+
+
+def test_student_agrees_with_scipy():
+    expected = stats.ttest_1samp(sample(5), 0).confidence_interval(0.99)
+    assert intervals.student(sample(5), 0.01)[1:] == pytest.approx(tuple(expected))
+
+
+def test_two_samples_is_no_narrower_than_welch():
+    welch = stats.ttest_ind(sample(4), sample(9), equal_var=False).confidence_interval(0.95)
+    found = intervals.two_samples(sample(9), sample(4), 0.05)
+    assert found.estimate == pytest.approx((welch.low + welch.high) / 2)
+    assert 1 <= (found.high - found.low) / (welch.high - welch.low) < 1.5
+
+
+@pytest.mark.parametrize("count", [6, 11, 40, 250, 700])
+def test_signed_rank_ends_where_scipys_test_begins_to_reject(count):
+    values = sample(count)
+    _, low, high = intervals.signed_rank(values, 0.05)
+    method = {"method": "exact"} if count <= 200 else {"method": "approx", "correction": True}
+    for inside, outside in ((low + 1e-9, low - 1e-9), (high - 1e-9, high + 1e-9)):
+        assert stats.wilcoxon(values - inside, **method).pvalue > 0.05
+        assert stats.wilcoxon(values - outside, **method).pvalue <= 0.05
+
+
+def test_five_pairs_cannot_give_ranks_95_percent():
+    assert intervals.signed_rank(sample(5), 0.05) is None
+
+
+@pytest.mark.parametrize("count", [10, 1000])
+@pytest.mark.parametrize("others", [[], [0.3, -0.1]])
+def test_ties_at_zero_are_exactly_zero(count, others):
+    assert intervals.signed_rank([0.0] * count + others, 0.05).estimate == 0
+
+
+@pytest.mark.parametrize("scenario", [SCENARIOS[n] for n in (1, 4, 7, 8)], ids=lambda s: s.name)
+def test_false_alarms_and_coverage_are_as_claimed(scenario):
+    rates, limit = calibrate(scenario, 400), 0.05 + 2.5 * math.sqrt(0.05 * 0.95 / 400)
+    assert rates.false_alarms <= limit
+    assert 1 - rates.covered <= limit
+    assert rates.found > 0.5 or scenario.repeats < 3

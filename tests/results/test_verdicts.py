@@ -1,0 +1,155 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.results.stores import FAILED, HOSTILE, put, rate, run, sides
+
+FAULTY = {
+    "result": "faulty",
+    "reason": "the result is faulty",
+    "findings": [{"kind": "race", "severity": "fault", "message": "no wait", "fix": "add one"}],
+}
+NO_RUN = dict.fromkeys(("capture", "integrity", "analysis", "host")) | {"metrics": {}}
+
+
+@pytest.fixture
+def mixed(store):
+    noisy = [{"code": "noisy_host", "message": "others ran"}]
+    rows = [
+        run(10.5, "h1", warnings=noisy),
+        run(20.0, "h2", simulated=True),
+        run(0.0, "h1", **FAILED),
+        run(state="pending"),
+        run() | NO_RUN | {"state": "abandoned", "reason": "the deadline passed"},
+        run(-1.5, "h2", **FAULTY),
+        run(30.0, "h2", retry_of=3),
+    ]
+    for number, row in enumerate(rows):
+        row["params"] = {"threads": 1 + number % 2, "fixed": True}
+    return put(store, rows, name="mixed")
+
+
+def test_the_table_shows_every_job_and_what_varies(cli, mixed):
+    header, *lines = cli("verdicts", "mixed", status=1).out.splitlines()
+    assert " ".join(header.split()) == (
+        "job host threads capture integrity analysis result bandwidth (MB/s) notes"
+    )
+    notes = ["noisy_host", "simulated", "exited with 3", "pending", "deadline", "race", "retry of"]
+    for line, note in zip(lines, notes, strict=True):
+        assert note in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "numbers", "status"),
+    [
+        ("--host h2 --state good", [2, 7], 0),
+        ("--host h1 --host h2 --param threads=2", [2, 6], 1),
+        ("--param threads=1.0 --param fixed=true", [1, 3, 5, 7], 1),
+        ("--state pending --state failed", [3, 4], 1),
+        ("--state not_good", [3, 4, 5, 6], 1),
+        ("--state faulty", [6], 1),
+        ("--warning noisy_host", [1], 0),
+        ("--warning any", [1], 0),
+        ("--latest", [1, 2, 4, 5, 6, 7], 1),
+        ("--host nobody", [], 1),
+    ],
+)
+def test_filters_choose_the_jobs_and_the_exit_status(cli, mixed, flags, numbers, status):
+    done = cli("verdicts", mixed[:5], "--json", *flags.split(), status=status)
+    assert [verdict["job"] for verdict in done.json] == [f"{mixed}.{n}" for n in numbers]
+    assert ("No job" in done.err) == (not numbers)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("mixed --param thread=1", "did you mean 'threads'"),
+        ("mixed --param threads", "NAME=VALUE"),
+        ("mixed --state faild", "did you mean 'failed'"),
+        ("mixed --metric bandwith", "did you mean 'bandwidth'"),
+        ("mixed --json --format csv", "different things"),
+        ("mixed.8", "no job 8"),
+        ("other", "no batch"),
+        ("--format csv", "name a batch"),
+    ],
+)
+def test_bad_input_names_its_cause(cli, mixed, words, message):
+    assert message in cli("verdicts", *words.split(), status=2).err
+
+
+def test_json_lines_and_one_job_agree_with_json(cli, mixed):
+    whole = cli("verdicts", mixed, "--format", "json", status=1).json
+    lines = cli("verdicts", mixed, "--format", "jsonl", status=1).out.splitlines()
+    assert [json.loads(line) for line in lines] == whole
+    assert cli("verdicts", f"{mixed}.2", "--json").json == [whole[1]]
+
+
+def test_csv_has_a_column_for_each_parameter_and_metric(cli, mixed):
+    text = cli("verdicts", mixed, "--format", "csv", status=1).out
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [r["metric.bandwidth"] for r in rows] == ["10.5", "20.0", "0.0", "", "", "-1.5", "30.0"]
+    assert (rows[1]["simulated"], rows[1]["param.threads"]) == ("true", "2")
+    assert (rows[5]["result"], rows[5]["findings"], rows[5]["good"]) == ("faulty", "race", "false")
+
+
+@pytest.mark.parametrize("text", ["=A1", "+1", "-x", "@SUM(1)", "  =A1", "a;=A1", "\t=1", "\r=1"])
+def test_no_csv_cell_is_a_formula(cli, store, text):
+    batch = put(store, [run(host=text, params={"p": text}, reason=text, metrics={text: rate(1)})])
+    out = cli("verdicts", batch, "--format", "csv").out
+    for delimiter in ",;\t":
+        cells = [c for row in csv.reader(io.StringIO(out), delimiter=delimiter) for c in row]
+        assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+
+
+def test_junit_fails_what_is_not_good(cli, mixed):
+    root = ElementTree.fromstring(cli("verdicts", mixed, "--format", "junit", status=1).out)
+    assert [root.get(key) for key in ("tests", "failures", "errors")] == ["7", "2", "2"]
+    assert {f.get("type"): f.text for f in root.iter("failure")} == {
+        "capture failed": None,
+        "result faulty": "race: no wait Fix: add one",
+    }
+    assert {error.get("type") for error in root.iter("error")} == {"pending", "abandoned"}
+    assert sum("simulated" in case.get("name") for case in root.iter("testcase")) == 1
+
+
+def test_users_text_stays_text_in_every_format(cli, store):
+    odd = {"host": HOSTILE, "params": {"p": HOSTILE}, "metrics": {HOSTILE: rate(1, unit=HOSTILE)}}
+    batch = put(
+        store, [run(params={"p": "x"}), run(**odd, **FAILED | {"reason": HOSTILE})], name=HOSTILE
+    )
+    forms = ("table", "json", "jsonl", "csv", "junit")
+    out = {form: cli("verdicts", batch, "--format", form, status=1).out for form in forms}
+    assert not {"\x1b", "\u202e"} & set("".join([*out.values(), cli("batches").out]))
+    assert json.loads(out["json"])[1]["reason"] == HOSTILE
+    assert len(out["table"].splitlines()) == len(out["csv"].splitlines()) == 3
+    assert "<script>" in ElementTree.fromstring(out["junit"]).find(".//failure").get("message")
+
+
+def test_batches_are_listed_newest_first(cli, store, mixed):
+    newer = put(store, [run()], name="mixed")
+    listed = [
+        (b["batch"], b["jobs"], b["good"], b["pending"]) for b in cli("batches", "--json").json
+    ]
+    assert listed == [(newer, 1, 1, 0), (mixed, 7, 3, 1)]
+    assert cli("verdicts").out == cli("batches").out
+    assert mixed not in cli("batches", "--limit", 1).out
+    assert newer in cli("verdicts", "mixed").out
+
+
+def test_reading_writes_nothing_to_the_store(cli, store, tmp_path):
+    batch = put(store, sides([1, 2, 3], [4, 5, 7]))
+    before = store.list("")
+    for words in (["verdicts"], ["compare"], ["audit"], ["report", "-o", tmp_path / "r.html"]):
+        cli(*words, batch)
+    assert store.list("") == before
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, tracefleet.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pydantic", "scipy", "numpy", "jinja2", "boto3", "rich"} & set(loaded)

@@ -2,12 +2,16 @@ import json
 from collections import Counter
 from itertools import pairwise
 
+from tests.harness.machine import ROOT, need
+from tracefleet_shared.store import layout
+
 RECORDING = 'echo "$TRACEFLEET_HOST $(date +%s%N) start" >> "$0"; echo warm; sleep 0.3; ' + (
     'echo "rate $1"; echo "$TRACEFLEET_HOST $(date +%s%N) stop" >> "$0"'
 )
 
 
 def test_a_batch_travels_from_submit_to_verdicts_across_hosts(s3_fleet, real_redis, real_s3):
+    need("zstd")
     fleet, records = s3_fleet, s3_fleet.folder / "records"
     for name in ("h1", "h2", "h3"):
         fleet.host(name)
@@ -91,3 +95,32 @@ def test_files_travel_with_the_job_and_keys_do_not(s3_fleet, s3):
     assert log.startswith("from the folder\nfrom the parameter\n")
     assert s3.env["AWS_SECRET_ACCESS_KEY"] not in log
     assert "redis://" not in log
+
+
+def test_a_batch_sweeps_pto_kernels_and_a_faulty_one_is_usable_but_not_good(fleet):
+    need("g++")
+    fleet.host(), fleet.parser()
+    kernels = ROOT / "examples/pto"
+    cases = [
+        {"kernel": kernels / "gemm.cpp", "include": kernels / "include", "args": "k=64"},
+        {"kernel": kernels / "unsynced.pto"},
+        {"kernel": fleet.write("broken.pto", "func.func @f() {\n  pto.tload ins(\n")},
+    ]
+    batch = fleet.api.submit(
+        fleet.write("pto.toml", {"template": "pto-sync", "cases": cases})
+    ).batch
+
+    found = {v.params["kernel"].rpartition("/")[2]: v for v in fleet.verdicts(batch)}
+
+    assert (found["gemm.cpp"].result, found["gemm.cpp"].good) == ("clean", True)
+    racy = found["unsynced.pto"]
+    assert (racy.usable, racy.result, racy.good) == (True, "faulty", False)
+    assert "raw" in {finding.kind for finding in racy.findings}
+    assert b"<svg" in fleet.store.get(layout.report(racy.run))
+    assert (found["broken.pto"].capture, "broken.pto:" in found["broken.pto"].reason) == (
+        "failed",
+        True,
+    )
+    junit = fleet.run("tracefleet", "verdicts", batch, "--format", "junit", status=1).stdout
+    assert junit.count("<failure") + junit.count("<error") == 2
+    assert fleet.api.plan(kernels / "sweep.toml").jobs == 12

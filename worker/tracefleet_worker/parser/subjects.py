@@ -8,7 +8,7 @@ from tracefleet_shared.evidence.verdict import Judgement
 
 # A subject's name to "module:function", imported when first wanted. The function takes the run's
 # output folder and gives a Judgement, or raises InputError for missing or damaged traces.
-JUDGES: dict[str, str] = {}
+JUDGES: dict[str, str] = {"pto-sync": "tracefleet_worker.pto.check:judge"}
 
 
 def judge(subject: str, folder: Path) -> Judgement:

@@ -1,5 +1,6 @@
 """What all commands share: data on stdout, errors on stderr, and the exit statuses."""
 
+import io
 import json
 import os
 import signal
@@ -97,4 +98,7 @@ def exit_status(action: Callable[[], object]) -> int:
 
 def run(command: click.Command) -> NoReturn:
     """The entry point of every command; a command returns its exit status, or None for 0."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the locale cannot spell is no reason to lose the rest.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(exit_status(lambda: command.main(standalone_mode=False)))

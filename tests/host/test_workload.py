@@ -64,7 +64,7 @@ def test_a_log_under_its_cap_is_whole(tmp_path):
     ("script", "workload", "cause", "words"),
     [
         ("exec sleep 600", {"ready": {"marker": "warm", "timeout": 0.2}}, "not_ready", "'warm'"),
-        ("echo no memory; exit 4", READY, "early_exit", "status 4 (last output: no memory)"),
+        ("echo no memory; exit 4", READY, "early_exit", "status 4 (it said: no memory)"),
         ("echo warm", READY | {"early_exit_hint": "raise n"}, "early_exit", "raise n"),
         ("echo warm; exec sleep 600", READY | {"timeout": 0.5}, "timeout", "timeout of 0.5s"),
         ("echo warm; kill -SEGV $$", READY, "early_exit", "signal 11"),
@@ -143,7 +143,7 @@ def test_prepare_builds_the_workload_and_its_digest_is_recorded(bench):
 def test_a_failed_prepare_step_stops_the_run(bench):
     prepare = [{"argv": ["sh", "-c", "echo syntax error; exit 1"]}]
     run = bench.experiment(bench.template("true", prepare=prepare), status=1)
-    assert "prepare step 1 exited with status 1 (last output: syntax error)" in run["reason"]
+    assert "prepare step 1 exited with status 1 (it said: syntax error)" in run["reason"]
     assert run["record"]["workload"] is None
 
 

@@ -106,6 +106,14 @@ def test_what_is_no_duration_is_refused(written):
         seconds(written)
 
 
+def test_a_name_is_the_same_with_its_accents_saved_apart(plan_of):
+    workload = {"workload": {"argv": ["true"]}}
+    assert (
+        plan_of({"name": "e\u0301"} | workload).digest
+        == plan_of({"name": "\xe9"} | workload).digest
+    )
+
+
 def test_sizes():
     assert (size("2 GiB"), size("500MB"), size(7)) == (2 << 30, 500_000_000, 7)
 

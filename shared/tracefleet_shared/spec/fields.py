@@ -1,6 +1,7 @@
 """The base of the tables that users write, and the kinds of value that several of them share."""
 
 import re
+import unicodedata
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
@@ -21,6 +22,11 @@ def as_text(value: object) -> object:
     if isinstance(value, bool):
         return "true" if value else "false"
     return str(value) if isinstance(value, int | float) else value
+
+
+def composed(text: str) -> str:
+    """macOS may save an accent apart from its letter, and a name must still be the same name."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _no_nul(text: str) -> str:
@@ -89,7 +95,9 @@ Name = Annotated[
     str, _shaped(r"\w[\w.-]{0,62}", "1 to 63 letters, digits, dots, dashes and underscores")
 ]
 Title = Annotated[
-    str, _shaped(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,200}", "one line of 1 to 200 characters")
+    str,
+    _shaped(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,200}", "one line of 1 to 200 characters"),
+    AfterValidator(composed),
 ]
 NumberList = Annotated[
     list[Annotated[int, Field(ge=0, lt=8192)]],

@@ -4,6 +4,7 @@ import hashlib
 from datetime import datetime
 
 from tracefleet_shared import ids, inputs
+from tracefleet_shared.spec.fields import composed
 
 BATCHES = "batches/"
 BUNDLES = "bundles/"
@@ -23,7 +24,7 @@ def job_list(batch: str, first: int) -> str:
 
 
 def named(name: str) -> str:
-    return f"names/{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}/"
+    return f"names/{hashlib.sha256(composed(name).encode(errors='replace')).hexdigest()[:16]}/"
 
 
 def name_entry(name: str, submitted: datetime, batch: str) -> str:

@@ -24,7 +24,7 @@ class CappedLog:
         self.error: OSError | None = None
 
     def write(self, data: bytes) -> None:
-        self._recent = (self._recent + data[-512:])[-512:]
+        self._recent = (self._recent + data[-_OVERLAP:])[-_OVERLAP:]
         self._store(data[: self._room])
         self._tail += data[self._room :]
         self._room = max(self._room - len(data), 0)
@@ -39,9 +39,11 @@ class CappedLog:
         except OSError as error:
             self.error = error
 
-    def last_line(self) -> str:
-        lines = self._recent.decode(errors="replace").strip().splitlines()
-        return one_line(lines[-1].strip()[-200:]) if lines else ""
+    def last_words(self) -> str:
+        """The last line, or a recent one that reports an error, as compilers end on context."""
+        lines = self._recent.decode(errors="replace").strip().splitlines() or [""]
+        errors = [line for line in lines if re.search(r"(?i)\berror:", line)]
+        return one_line((errors[0] if errors else lines[-1]).strip()[-300:])
 
     def close(self) -> None:
         if self.dropped:

@@ -165,8 +165,8 @@ class Program:
         self.record.dropped_bytes = self._log.dropped
 
     def how_it_ended(self) -> str:
-        said = self._log.last_line()
-        return describe_exit(self._child.returncode) + (f" (last output: {said})" if said else "")
+        said = self._log.last_words()
+        return describe_exit(self._child.returncode) + (f" (it said: {said})" if said else "")
 
     def time_out(self) -> None:
         if not self.ended():

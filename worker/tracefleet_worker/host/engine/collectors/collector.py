@@ -121,7 +121,7 @@ class ProcessCollector(Collector):
 
     def how_it_ended(self) -> str:
         self._read()
-        said = self._log.last_line()
+        said = self._log.last_words()
         return f"{self.source.name} {describe_exit(self.child.returncode)}" + (said and f": {said}")
 
     def _end_process(self) -> None:

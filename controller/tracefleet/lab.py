@@ -103,7 +103,13 @@ class Lab(Results):
         return submission.submit(self._links, BatchFile(Path(file), params or {}), key)
 
     def _resolve(self, reference: str) -> tuple[str, int | None]:
-        return batches.resolve_any(self._links.store, reference)[:2]
+        try:
+            return batches.resolve_any(self._links.store, reference)[:2]
+        except UnreachableError:
+            # Hosts go on while the store is down, so their batches must stay in hand.
+            if found := watching.find_in_ledger(self._links, reference):
+                return found
+            raise
 
     def status(self, batch: str) -> BatchStatus:
         """A batch's progress; for a job, its batch's with `job` filled in."""
@@ -122,7 +128,10 @@ class Lab(Results):
     ) -> BatchStatus:
         """Wait until every job has its record in the store; after a timeout `finished` is False."""
         seconds = math.inf if timeout is None else timeout
-        return watching.wait(self._links, self._resolve(batch)[0], seconds, on_progress)
+        found, number = batches.resolve_any(self._links.store, batch)[:2]
+        if number is not None:
+            raise InputError(f"{batch} is a job; wait for its batch, {found}, or follow its log")
+        return watching.wait(self._links, found, seconds, on_progress)
 
     def cancel(self, batch: str) -> BatchStatus:
         """Cancel a batch or a job. A running job stops, restores and is sealed as cancelled."""
@@ -132,7 +141,11 @@ class Lab(Results):
             links.ledger.cancel_batch(found, reason)
         else:
             links.ledger.cancel_job(found, number, reason)
-        settling.settle(links, found)
+        while links.ledger.sweep(found):
+            pass
+        # The cancel holds already; the controller writes the records if this cannot.
+        with suppress(UnreachableError):
+            settling.settle(links, found)
         return watching.status(links, found, number)
 
     def retry(self, batch: str, *, missing_only: bool = False) -> Submission:

@@ -33,6 +33,8 @@ class BatchStatus:
     counts: dict[str, int]
     good: int
     finished: bool
+    # Jobs that were not good and that a retry has taken the place of.
+    replaced: int = 0
     seconds_left: float | None = None
     # Why jobs wait.
     waiting: list[str] = field(default_factory=list)
@@ -45,7 +47,7 @@ class BatchStatus:
 
     @property
     def all_good(self) -> bool:
-        return self.finished and self.good == self.jobs
+        return self.finished and self.good + self.replaced == self.jobs
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
         jobs=sum(row.counts.values()),
         counts={state: count for state, count in row.counts.items()},  # noqa: C416 (widens the key)
         good=row.good,
+        replaced=row.replaced,
         finished=not (row.unfinished or row.unrecorded),
         seconds_left=_seconds_left(row, lanes, view),
         waiting=[*dict.fromkeys(filter(None, waiting))][:10],
@@ -100,7 +103,8 @@ def why_waiting(lane: Lane, view: View, own_ahead: int = 0) -> str | None:
     if not eligible:
         return f"no such host: {_why_none(lane, view)}"
     if not any(host.state in ("idle", "running") for host in eligible):
-        return _some((f"{host.name} is {describe(host)}" for host in eligible), "; ")
+        refused = f"it failed preflight on {_some(lane.avoid)}; " if lane.avoid else ""
+        return refused + _some((f"{host.name} is {describe(host)}" for host in eligible), "; ")
     others = sum(not (h.run or lane.batch).startswith(lane.batch) for h in eligible)
     ahead = _jobs_ahead(lane, view) + own_ahead + others
     return f"behind {counted(ahead, 'job')}" if ahead else None

@@ -15,7 +15,7 @@ from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
 from tracefleet_shared.queue.rows import HostRow
 
 PERIOD = 0.5
-# A pass that took this much longer than usual means that Redis, or this process, stood still.
+# A ping that comes this much later than usual means that Redis, or this process, stood still.
 _STALL_SECONDS = 1.0
 
 
@@ -29,11 +29,16 @@ class Contact:
     def lost(self) -> None:
         self._server = None
 
-    def confirm(self, server: str, now: float) -> float:
-        if server != self._server or now - self._last > PERIOD + _STALL_SECONDS:
+    def confirm(self, server: str, now: float) -> None:
+        if server != self._server or not self._unbroken(now):
             self._since = now
         self._server, self._last = server, now
-        return now - self._since
+
+    def _unbroken(self, now: float) -> bool:
+        return self._server is not None and now - self._last <= PERIOD + _STALL_SECONDS
+
+    def seconds(self, now: float) -> float:
+        return self._last - self._since if self._unbroken(now) else 0
 
 
 class Reconciler:
@@ -44,27 +49,25 @@ class Reconciler:
         self.failovers = 0
 
     def run(self, stop: threading.Event) -> None:
-        # A thread each, since a slow store must not hold up a failover.
-        settling = threading.Thread(
-            target=_repeat, args=(self.settle, "recording", stop), daemon=True
-        )
-        settling.start()
-        _repeat(self.watch, "reconciling", stop)
+        # A thread each, since a slow store or a long pass must not hold up a failover.
+        for step, activity in ((self._ping, "reaching Redis"), (self._settle, "recording")):
+            threading.Thread(target=_repeat, args=(step, activity, stop), daemon=True).start()
+        _repeat(self._watch, "reconciling", stop)
 
-    def watch(self) -> bool:
+    def _ping(self) -> None:
         try:
-            ledger = self._links.ledger
-            hosts = ledger.hosts()
-            in_contact = self._contact.confirm(ledger.connection.server_id(), time.monotonic())
-            for host in hosts:
-                if not host.alive and in_contact * 1000 > host.ttl:
-                    self._fail_over(host)
-            self._wake([host for host in hosts if host.state == "idle"])
-            self._resend_parses()
+            self._contact.confirm(self._links.ledger.connection.server_id(), time.monotonic())
         except UnreachableError:
             self._contact.lost()
             raise
-        return False
+
+    def _watch(self) -> None:
+        hosts = self._links.ledger.hosts()
+        for host in hosts:
+            if not host.alive and self._contact.seconds(time.monotonic()) * 1000 > host.ttl:
+                self._fail_over(host)
+        self._wake([host for host in hosts if host.state == "idle"])
+        self._resend_parses()
 
     def _fail_over(self, host: HostRow) -> None:
         if run := self._links.ledger.fail_over(host.name):
@@ -75,7 +78,7 @@ class Reconciler:
         ledger, now, woken = self._links.ledger, time.monotonic(), []
         if not idle:
             return
-        for lane in (lane for batch in ledger.open_batches() for lane in ledger.lanes(batch)):
+        for lane in ledger.lanes(*ledger.open_batches()):
             with suppress(InputError):
                 manifest = ledger.manifest(lane.batch)
                 woken += [h.name for h in idle if policy.suits(lane, manifest, h.name, h.advert)]
@@ -90,7 +93,7 @@ class Reconciler:
             for job in self._links.ledger.overdue_parses(HOLD_SECONDS / 3):
                 self._links.messages.parse(job)
 
-    def settle(self) -> bool:
+    def _settle(self) -> bool:
         ledger, more = self._links.ledger, False
         batches = ledger.open_batches()
         # Deadlines first: they need no store.
@@ -104,10 +107,10 @@ class Reconciler:
         return more
 
 
-def _repeat(step: Callable[[], bool], activity: str, stop: threading.Event) -> None:
+def _repeat(step: Callable[[], bool | None], activity: str, stop: threading.Event) -> None:
     outage = logs.Outage(activity)
     while not stop.is_set():
-        more = False
+        more: bool | None = False
         try:
             more = step()
             outage.over()

@@ -25,12 +25,14 @@ from tracefleet_shared.spec.batch import check_size
 from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
 from tracefleet_shared.store import Store, batches, layout, runs
 
+_STOP_SECONDS = 10
+
 
 def retry(links: Links, reference: str, missing_only: bool) -> Submission:
     store = links.store
     batch, number, _ = batches.resolve_any(store, reference)
     manifest = batches.read_manifest(store, batch)
-    settle(links, batch)
+    _let_stop(links, batch)
     parts, records = batches.read_parts(store, batch), read_records(store, batch)
     jobs = [job for part in parts.values() for job in part]
     if number is not None:
@@ -46,6 +48,21 @@ def retry(links: Links, reference: str, missing_only: bool) -> Submission:
             raise InputError(f"someone else has just retried the batch {batch}; see its status")
     queued = submission.queue_missing(links, manifest, parts, records)
     return Submission(batch, manifest.name, queued, queued)
+
+
+def _let_stop(links: Links, batch: str) -> None:
+    """A batch that was just cancelled takes no new job until its last one has ended."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    while True:
+        settle(links, batch)
+        row = links.ledger.batch(batch)
+        if not (row and row.stop and row.unfinished):
+            return
+        if time.monotonic() > deadline:
+            if row.queued or row.running:
+                raise InputError(f"the batch {batch} is still stopping; try again in a moment")
+            return
+        time.sleep(0.05)
 
 
 def _finished_job(jobs: list[Job], records: dict[int, Verdict], batch: str, number: int) -> Job:

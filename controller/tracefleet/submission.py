@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -139,6 +139,11 @@ def store_and_admit(
     return True
 
 
+def replaced(jobs: Iterable[Job], records: Mapping[int, Verdict]) -> set[int]:
+    """The numbers of the jobs that were not good and that these jobs are retries of."""
+    return {n for job in jobs if (n := job.retry_of) and n in records and not records[n].good}
+
+
 def queue_missing(
     links: Links,
     manifest: Manifest,
@@ -154,6 +159,8 @@ def queue_missing(
         known = [records[job.number] for job in jobs if job.number in records]
         finished = Counter[str](record.state for record in known)
         finished["good"] = sum(record.good for record in known)
+        earlier = (job for start, part in parts.items() if start < first for job in part)
+        finished["replaced"] = len(replaced(jobs, records) - replaced(earlier, records))
         missing = [job for job in jobs if job.number not in records]
         lanes = ledger.stage(manifest, first, missing, [job.encode() for job in missing])
         if ledger.admit(manifest, first, missing, lanes, finished):

@@ -11,6 +11,7 @@ from tracefleet.links import Links
 from tracefleet.progress import BatchStatus, JobStatus, View
 from tracefleet.records import read_records
 from tracefleet.settling import settle_step
+from tracefleet.submission import replaced
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.evidence.verdict import Verdict
@@ -42,6 +43,18 @@ def overview(links: Links, finished: int) -> list[BatchStatus]:
     ]
 
 
+def find_in_ledger(links: Links, reference: str) -> tuple[str, int | None] | None:
+    """An unfinished batch, or a job of one, with no help from the store."""
+    rows = sorted(links.ledger.batches(links.ledger.open_batches()), key=lambda row: -row.opened)
+    start, _, number = reference.rpartition(".")
+    for text, job in ((reference, None), *([(start, int(number))] if number.isdecimal() else [])):
+        named = [row for row in rows if row.name == text]
+        begun = [row for row in rows if text and row.batch.startswith(text)]
+        if named or len(begun) == 1:
+            return (named or begun)[0].batch, job
+    return None
+
+
 def status(links: Links, batch: str, number: int | None = None) -> BatchStatus:
     seen = view(links, batch)
     if row := next((row for row in seen.batches if row.batch == batch), None):
@@ -54,7 +67,8 @@ def status(links: Links, batch: str, number: int | None = None) -> BatchStatus:
 
 def _stored_status(links: Links, batch: str) -> BatchStatus:
     manifest, records = batches.read_manifest(links.store, batch), read_records(links.store, batch)
-    jobs = len(batches.read_jobs(links.store, batch))
+    listed = batches.read_jobs(links.store, batch)
+    jobs = len(listed)
     counts = Counter[str](record.state for record in records.values())
     lost = jobs - len(records)
     return BatchStatus(
@@ -65,6 +79,7 @@ def _stored_status(links: Links, batch: str) -> BatchStatus:
         counts={state: counts[state] for state in FINAL_STATES} | ({"lost": lost} if lost else {}),
         good=sum(record.good for record in records.values()),
         finished=not lost,
+        replaced=len(replaced(listed, records)),
         waiting=[f"Redis does not know this batch; `tracefleet retry {batch}` queues the rest"]
         * bool(lost),
     )

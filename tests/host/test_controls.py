@@ -2,6 +2,7 @@ import struct
 
 import pytest
 
+from tests.harness.machine import alive
 from tracefleet_worker.host.engine.facts import cpu_identity, reserved_memory
 
 ADDRESS = 0x1A4
@@ -123,6 +124,18 @@ def test_a_failed_restore_quarantines_the_host_until_a_person_recovers_it(bench,
     assert (bench.folder / "smn").read_text() == ("1\n" if mended else "0\n")
     bench.experiment(harmless)
     assert bench.json("experiment", "show", run["path"], status=1)["integrity"] == "valid"
+
+
+def test_a_failed_restore_does_not_spare_the_process_tree(bench):
+    bench.configure({"smn": command_control(bench.folder, "smn", '[ "$1" = 0 ] && echo 0 > "$0"')})
+    template = bench.template(
+        "setsid -f sh -c 'echo $$; exec sleep 600'; exec sleep 600",
+        workload={"ready": {"marker": r"\d\n"}, "lease": "stages", "until": "stages"},
+        stages=[{"name": "pmu", "collector": "pmu", "duration": 0.05}],
+        controls={"smn": "off"},
+    )
+    run = bench.experiment(template, status=1)
+    assert (run["integrity"], alive(int(run["log"]))) == ("valid", False)
 
 
 @pytest.mark.parametrize(

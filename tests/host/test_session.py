@@ -97,6 +97,12 @@ def test_ending_trace_run_ends_the_run_inside_it(bench, number):
     assert bench.json("experiment", "show", *bench.runs(), status=1)["capture"] == "interrupted"
 
 
+def test_a_stopped_guardian_does_not_keep_the_host(bench):
+    held = bench.hold()
+    held.send_signal(signal.SIGSTOP)
+    assert bench.finish(held)["analysis"] == "usable"
+
+
 def test_a_dry_run_and_the_status_write_lock_and_launch_nothing(bench):
     template = bench.template(
         f"touch {bench.folder}/ran", params={"n": {"type": "int", "default": 1}}

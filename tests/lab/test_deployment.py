@@ -33,6 +33,11 @@ def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
     assert all(one[1] < other[0] for one, other in pairwise(windows))
 
 
+def test_a_wrong_dashboard_address_is_bad_usage_and_leaves_no_process(shell):
+    assert "HOST:PORT" in shell.run("tracefleet", "local", "up", "--listen", "x", status=2).stderr
+    assert not processes_naming(shell.folder)
+
+
 def fetched(shell, batch):
     shell.run("tracefleet", "fetch", batch, "fetched")
     return shell.folder / "fetched"

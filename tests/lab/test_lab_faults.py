@@ -4,6 +4,7 @@ import json
 import signal
 from contextlib import closing
 
+import psutil
 import pytest
 
 from tests.harness.machine import alive, free_port, wait_for
@@ -42,11 +43,17 @@ def test_a_silent_hosts_job_goes_to_another_and_both_runs_reach_the_store(fleet,
 
 def test_silence_proves_nothing_until_redis_has_been_back_for_a_while():
     contact = Contact()
-    assert [contact.confirm("a", now) for now in (100, 100.5, 101)] == [0, 0.5, 1]
-    assert contact.confirm("restarted", 101.5) == 0
-    assert contact.confirm("restarted", 110) == 0
+
+    def confirmed(server, now):
+        contact.confirm(server, now)
+        return contact.seconds(now)
+
+    assert [confirmed("a", now) for now in (100, 100.5, 101)] == [0, 0.5, 1]
+    assert contact.seconds(109) == 0
+    assert confirmed("restarted", 101.5) == 0
+    assert confirmed("restarted", 110) == 0
     contact.lost()
-    assert contact.confirm("restarted", 110.5) == 0
+    assert confirmed("restarted", 110.5) == 0
 
 
 def test_the_guardian_kills_an_engine_that_hangs_as_its_lease_runs_out(fleet):
@@ -58,8 +65,8 @@ def test_the_guardian_kills_an_engine_that_hangs_as_its_lease_runs_out(fleet):
     wait_for(lambda: not alive(pid))
     (fleet.folder / "go").touch()
     [verdict] = fleet.verdicts(batch)
-    assert verdict.good
-    assert "lease" in verdict.earlier_attempts[0].reason
+    assert (verdict.good, verdict.attempt) == (True, 2)
+    assert "hung" in verdict.earlier_attempts[0].reason
 
 
 def test_a_redis_outage_uses_no_attempt(fleet, real_redis):
@@ -103,10 +110,13 @@ def test_sigterm_lets_the_run_finish_and_a_second_one_gives_the_job_back(fleet):
     assert fleet.api.status(batch).counts["queued"] == 1
 
 
-@pytest.mark.parametrize("role", ["host", "parser", "controller"])
-def test_an_idle_service_stops_on_sigterm_and_logs_json(fleet, role):
-    process = getattr(fleet, role)()
+@pytest.mark.parametrize(
+    ("role", "options"), [("host", ()), ("parser", ()), ("parser", ("-c", "2")), ("controller", ())]
+)
+def test_an_idle_service_stops_on_sigterm_and_logs_json(fleet, role, options):
+    process = getattr(fleet, role)(*options)
     fleet.ready()
+    wait_for(lambda: not options or len(psutil.Process(process.pid).children()) >= 2)
     process.terminate()
     assert process.wait(60) == 0
     assert {json.loads(line)["role"] for line in process.log.read_text().splitlines()} == {role}
@@ -162,6 +172,33 @@ def test_a_bundle_past_the_parsers_limit_does_not_block_the_queue(fleet):
     assert fleet.api.verdicts(batch)[0].good
 
 
+def test_a_store_that_hangs_holds_up_neither_jobs_nor_a_cancel(s3_fleet, s3):
+    fleet = s3_fleet
+    with closing(Proxy(s3.port)) as line:
+        env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{line.port}"}
+        fleet.host(env=env)
+        fleet.ready()
+        line.stall()
+        batch = fleet.submit(repeats=5)
+        wait_for(lambda: fleet.api.status(batch).counts["uploading"] == 5)
+        line.cut()
+        fleet.submit(name="stuck", hosts={"names": ["gone"]})
+        assert fleet.json("tracefleet", "cancel", "stuck", env=env)["counts"]["cancelled"] == 1
+
+
+def test_a_busy_tool_uses_no_attempt_and_holds_up_no_other_batch(fleet):
+    script = f'[ -e {fleet.folder}/free ] || exit 75; echo > "$0/data"'
+    tool = {"argv": ["sh", "-c", script, "{{ stage.output }}"], "busy_exit": 75}
+    fleet.host(tools={"t": tool}), fleet.parser()
+    workload = {"argv": holding(fleet), "ready": {"marker": "begun"}, "until": "stages"}
+    stages = [{"name": "trace", "collector": "command", "tool": "t", "duration": 0.1}]
+    batch = fleet.submit(template={"workload": workload, "stages": stages}, max_attempts=1)
+    wait_for(lambda: "the hardware is busy" in waiting(fleet, batch))
+    assert fleet.verdicts(fleet.submit(name="other"))[0].good
+    (fleet.folder / "free").touch()
+    assert fleet.verdicts(batch)[0].good
+
+
 def test_a_nearly_full_disk_stops_claims(fleet):
     fleet.host(min_free_disk="900000TB")
     batch = fleet.submit()
@@ -190,9 +227,14 @@ def test_a_missing_program_drains_the_host_that_lacks_it_but_a_typo_drains_none(
     }
     assert "drained" not in {host.state for host in fleet.api.hosts()}
 
-    fleet.api.reserve("equipped", "1h")
+    unsuited = {"workload": {"argv": ["true"], "cpus": "8000"}}
+    assert fleet.verdicts(fleet.submit(template=unsuited))[0].state == "abandoned"
+
+    fleet.api.drain("equipped")
     batch = fleet.submit(["benchmark"], repeats=4)
-    wait_for(lambda: "reserved" in (fleet.api.status(f"{batch}.4").job.reason or ""))
+    wait_for(
+        lambda: "failed preflight on bare" in (fleet.api.status(f"{batch}.4").job.reason or "")
+    )
     fleet.api.resume("equipped")
     assert all(verdict.good for verdict in fleet.verdicts(batch))
     assert fleet.state_of("bare") == "drained"
@@ -246,6 +288,10 @@ def test_an_unreachable_redis_or_store_exits_69_and_hides_the_password(fleet, re
         said = fleet.run(*argv, status=69, env=dead)
         assert f"127.0.0.1:{port}" in said.stderr
         assert "hush" not in said.stderr + said.stdout
+    fleet.run("tracefleet", "hosts", "--redis", f"{redis_server.url}?foo=1", status=2)
+    fleet.run(
+        "tracefleet", "hosts", "--redis", dead["TRACEFLEET_REDIS_URL"], "drain", "h", status=69
+    )
     wrong = {"TRACEFLEET_REDIS_URL": redis_server.url.replace(redis_server.password, "hush")}
     assert "hush" not in fleet.run("tracefleet", "hosts", status=69, env=wrong).stderr
     dead = s3.env | {

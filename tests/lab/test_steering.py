@@ -40,7 +40,8 @@ def test_cancelling_stops_a_running_job_restores_and_records_the_rest(fleet):
     assert knob.read_text() == "on\n"
 
     (fleet.folder / "go").touch()
-    assert fleet.json("tracefleet", "retry", batch)["queued"] == 4
+    assert fleet.json("tracefleet", "retry", batch, "--wait")["replaced"] == 4
+    fleet.run("tracefleet", "wait", f"{batch}.1", status=2)
     again = fleet.verdicts(batch)[4:]
     assert [(v.good, v.retry_of) for v in again] == [(True, f"{batch}.{n}") for n in (1, 2, 3, 4)]
     assert fleet.api.retry(batch).queued == 0
@@ -137,7 +138,8 @@ def test_logs_follow_a_job_and_pause_in_the_measured_window(fleet):
     wait_for(lambda: following.out.read_text() == "building\n")
     (fleet.folder / "built").touch()
     workload_on(fleet, "h1")
-    assert b"".join(fleet.api.logs(batch)) == b""
+    meanwhile = fleet.run("tracefleet", "logs", batch)
+    assert (meanwhile.stdout, "measured window" in meanwhile.stderr) == ("", True)
     assert following.out.read_text() == "building\n"
     (fleet.folder / "go").touch()
     assert (following.wait(60), following.out.read_text()) == (0, "building\nbegun\n")

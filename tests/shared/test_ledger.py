@@ -114,6 +114,31 @@ def test_only_counted_faults_use_attempts(ledger):
     )
 
 
+def test_many_attempts_with_chinese_reasons_leave_the_row_readable(ledger):
+    h = host(ledger, "h")
+    queue_batch(ledger, 1)
+    for number in range(30):
+        h.release((run := h.take().run), "free", f"{number}{'设备忙' * 150}")
+    assert [a.reason[:2] for a in row_of(ledger, run).earlier_attempts] == [
+        str(n) for n in range(10, 30)
+    ]
+
+
+@pytest.mark.parametrize(("kind", "drained"), [("lacking", True), ("unfit", False)])
+def test_refusals_count_once_another_host_runs_the_jobs_and_end_with_resume(ledger, kind, drained):
+    poor, rich = host(ledger, "poor"), host(ledger, "rich")
+    queue_batch(ledger, 9)
+    for claim in iter(poor.take, None):
+        poor.release(claim.run, kind, "no such program")
+    while ledger.connection.now() <= int(ledger.connection.one("HGET", "tf:host:poor", "mended")):
+        pass
+    rich.work(), rich.work(), rich.work()
+    assert (ledger.hosts()[0].state == "drained") == drained
+    ledger.steer("poor", "resume")
+    rich.work(), rich.work(), rich.work()
+    assert poor.work().job.number == 7
+
+
 def test_the_fence_does_not_go_back_with_a_restored_backup(ledger):
     h = host(ledger, "h")
     queue_batch(ledger, 2)

@@ -2,6 +2,7 @@
 
 import codecs
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ import click
 
 from tracefleet.cli.options import with_lab
 from tracefleet_shared import console
+from tracefleet_shared.errors import TracefleetError
 from tracefleet_shared.text import counted, printable
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from tracefleet.submission import Submission
 
 _CASES_SHOWN = 40
+_LOG_DELAY = "from the start of its measured window, the log comes with the verdict"
 
 file_argument = click.argument("file", type=click.Path(path_type=Path))
 wait_option = click.option("--wait", is_flag=True, help="Wait, and print the verdicts.")
@@ -163,6 +166,13 @@ def wait(lab: "Lab", batch: str, timeout: float | None, as_json: bool) -> int:
 def logs(lab: "Lab", job: str, follow: bool, as_json: bool) -> None:
     """Print a job's output (BATCH.NUMBER). It pauses in the measured window."""
     texts = codecs.iterdecode(lab.logs(job, follow=follow), "utf-8", "backslashreplace")
+    now = None
+    # A finished job's log needs no Redis.
+    with suppress(TracefleetError):
+        found = lab.status(job)
+        now = found.job or lab.status(f"{found.batch}.1").job
+    if now and now.state != "done" and not (now.state == "cancelled" and now.run):
+        console.note(f"{now.job} is {now.state}: {now.reason or _LOG_DELAY}")
     if as_json:
         console.say_json({"job": job, "log": "".join(texts)})
         return

@@ -8,6 +8,8 @@ import click
 
 from tracefleet_shared import console
 
+_KEYS = ("redis_url", "store_url", "operator")
+
 
 def with_lab(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the lab's flags, and passes a `Lab` as the first argument."""
@@ -16,12 +18,15 @@ def with_lab(command: Callable[..., Any]) -> Callable[..., Any]:
     @console.store_option
     @click.option("--operator", metavar="NAME", help="Who is asking (TRACEFLEET_OPERATOR).")
     @wraps(command)
-    def opened(
-        redis_url: str | None, store_url: str | None, operator: str | None, **rest: Any
-    ) -> Any:
+    def opened(**options: Any) -> Any:
         from tracefleet.lab import Lab
 
-        with Lab(redis_url, store_url, operator=operator) as lab:
-            return command(lab, **rest)
+        # They may also stand before a subcommand, as in `hosts --operator bo drain`.
+        above = click.get_current_context().parent
+        given: dict[str, Any] = {
+            key: options.pop(key) or (above and above.params.get(key)) for key in _KEYS
+        }
+        with Lab(**given) as lab:
+            return command(lab, **options)
 
     return opened

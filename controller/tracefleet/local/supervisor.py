@@ -21,7 +21,7 @@ import psutil
 
 from tracefleet import local
 from tracefleet.local import Recipe, Running
-from tracefleet_shared.errors import BusyError, TracefleetError, UnreachableError
+from tracefleet_shared.errors import BusyError, InputError, TracefleetError, UnreachableError
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.ledger import Ledger
 from tracefleet_shared.settings import local_home, local_settings_path
@@ -83,7 +83,7 @@ class Supervisor:
             self._add(name, _module(worker, "host", "--host-config", file))
         self._until(lambda: {h.name for h in ledger.hosts() if h.seen >= began} >= set(names))
         self._until(ledger.parsers)
-        self._until(lambda: _listening(listen))
+        self._until(lambda: '"ready"' in self._log("controller").read_text(errors="replace"))
         if self._recipe.announce:
             found = {"redis_url": redis_url, "store_url": store_url, "host_config": str(files[0])}
             _write_private(local_settings_path(), json.dumps(found))
@@ -152,7 +152,8 @@ class Supervisor:
             for member in self._members:
                 if member.process.poll() is not None:
                     said = self._log(member.name).read_text(errors="replace").strip()[-600:]
-                    raise TracefleetError(f"the local lab's {member.name} did not start: {said}")
+                    kind = InputError if member.process.returncode == 2 else TracefleetError
+                    raise kind(f"the local lab's {member.name} did not start: {said}")
             with suppress(UnreachableError):
                 if ready():
                     return
@@ -180,13 +181,6 @@ class Supervisor:
                     member.process.kill()
                     member.process.wait()
         local.processes_path(self._folder).unlink(missing_ok=True)
-
-
-def _listening(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    with suppress(OSError), socket.create_connection((host.strip("[]") or _LOOPBACK, int(port)), 1):
-        return True
-    return False
 
 
 def _tell(message: str) -> None:

@@ -36,7 +36,10 @@ class Connection:
                 socket_timeout=timeout,
                 socket_connect_timeout=TIMEOUT,
             )
-        except ValueError:
+            # An unknown option in the address shows only when a connection is made from it.
+            pool = self.redis.connection_pool
+            pool.connection_class(**pool.connection_kwargs)
+        except (ValueError, TypeError, redis.RedisError):
             raise InputError(
                 f"{self.address!r} is not a Redis address; write redis://[user:password@]host:port/0"
                 " (rediss:// for TLS), with any / # ? @ in the password percent-encoded"

@@ -9,7 +9,7 @@ from tracefleet_shared.queue.ledger import Ledger
 from tracefleet_shared.queue.rows import Advert, Lane, Standing
 from tracefleet_shared.spec.manifest import Job
 
-Release = Literal["free", "counted", "broken", "unfit", "hopeless"]
+Release = Literal["free", "counted", "broken", "unfit", "lacking", "hopeless"]
 
 
 @dataclass(frozen=True)

@@ -122,12 +122,10 @@ class Ledger:
         pairs = ((job, row or "{}") for job, row in zip(jobs, rows, strict=True) if job)
         return [(Job.decode(job), JobRow.model_validate_json(row)) for job, row in pairs]
 
-    def lanes(self, batch: str) -> list[Lane]:
-        """The lanes in which the batch has jobs waiting."""
-        return sorted(
-            map(Lane.parse, self.connection.one("SMEMBERS", f"tf:batch:{batch}:lanes")),
-            key=lambda lane: lane.name,
-        )
+    def lanes(self, *batches: str) -> list[Lane]:
+        """The lanes in which these batches have jobs waiting."""
+        names = self.connection.read(*(("SMEMBERS", f"tf:batch:{b}:lanes") for b in batches))
+        return [Lane.parse(name) for some in names for name in sorted(some)]
 
     def lane_of(self, batch: str, number: int) -> Lane | None:
         """The lane in which a queued job waits."""

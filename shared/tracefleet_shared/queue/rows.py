@@ -1,7 +1,5 @@
 """What the ledger holds, typed. Times are milliseconds on Redis's clock."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +9,8 @@ from tracefleet_shared.stored import Part
 JobState = Literal["queued", "running", "uploading", "parsing", "done", "cancelled", "abandoned"]
 OPEN_STATES: tuple[JobState, ...] = ("queued", "running", "uploading", "parsing")
 FINAL_STATES: tuple[JobState, ...] = ("done", "cancelled", "abandoned")
+
+_REBOOT_MS = 15 * 60_000
 
 
 class JobRow(Part):
@@ -22,20 +22,15 @@ class JobRow(Part):
     seal: str | None = None
     reason: str | None = None
     cancel: str | None = None
-    # The hosts whose preflight it failed, and why the last one did.
-    refused: str = ""
-    refusal: str | None = None
+    # Where its latest attempt was claimed from.
+    lane: str | None = None
     parses: int = 0
     earlier: str = ""
 
     @property
     def earlier_attempts(self) -> list[EarlierAttempt]:
-        attempts = []
-        for line in self.earlier.split("\n"):
-            # The ledger keeps the end of this list, which may begin in the middle of a line.
-            with suppress(ValueError):
-                attempts.append(EarlierAttempt.model_validate(json.loads(line)))
-        return attempts
+        lines = filter(None, self.earlier.split("\n"))
+        return [EarlierAttempt.model_validate_json(line) for line in lines]
 
 
 class BatchRow(Part):
@@ -51,6 +46,8 @@ class BatchRow(Part):
     cancelled: int = 0
     abandoned: int = 0
     good: int = 0
+    # Jobs that were not good and that a retry has taken the place of.
+    replaced: int = 0
     # Finished jobs whose record is not yet in the store.
     unrecorded: int = 0
     opened: int = 0
@@ -121,6 +118,11 @@ class HostRow(Part):
         if self.obstacle and not self.run:
             return "busy" if self.obstacle.startswith("busy") else "blocked"
         return "running" if self.run else "idle"
+
+    @property
+    def may_return(self) -> bool:
+        """It is alive, or has been away for no longer than a reboot takes."""
+        return self.alive or self.now - (self.left or self.seen) < _REBOOT_MS
 
     @property
     def takes_work(self) -> bool:

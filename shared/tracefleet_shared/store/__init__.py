@@ -10,8 +10,8 @@ from tracefleet_shared.store.base import MissingError, Store
 __all__ = ["MissingError", "Store", "open_store"]
 
 
-def open_store(url: str) -> Store:
-    """Makes no request; `Store.check` does."""
+def open_store(url: str, *, patient: bool = True) -> Store:
+    """Makes no request; `Store.check` does. Those whom a window waits for are not `patient`."""
     scheme, _, rest = url.partition("://")
     if scheme == "file" and rest.startswith("/"):
         from tracefleet_shared.store.file import FileStore
@@ -21,7 +21,8 @@ def open_store(url: str) -> Store:
     if scheme == "s3" and bucket and not {"@", ":"} & set(bucket):
         from tracefleet_shared.store.s3 import S3Store
 
-        return S3Store(bucket, "/".join(step for step in prefix.split("/") if step not in "."))
+        steps = (step for step in prefix.split("/") if step not in ("", "."))
+        return S3Store(bucket, "/".join(steps), patient)
     raise InputError(
         f"{without_password(url)!r} is not a store's address; write s3://bucket/prefix or "
         "file:///absolute/dir (an S3 server's address and keys go in the AWS_* variables)"

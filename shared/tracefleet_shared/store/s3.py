@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -41,14 +42,14 @@ def error_code(error: ClientError) -> str:
 class S3Store(Store):
     parallel = 8
 
-    def __init__(self, bucket: str, prefix: str) -> None:
+    def __init__(self, bucket: str, prefix: str, patient: bool) -> None:
         self.bucket, self.prefix = bucket, prefix and prefix + "/"
         self.url = f"s3://{bucket}/{prefix}".rstrip("/")
         # With no keys set, boto3 would otherwise call a cloud's metadata address.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         try:
             self._session = boto3.Session()
-            self.client = self._client(timeout=30, attempts=3)
+            self.client = self._client(30, attempts=3) if patient else self._client(8, attempts=2)
         except (BotoCoreError, ValueError) as error:
             raise InputError(
                 f"the AWS settings are wrong: {without_password(str(error))}"
@@ -67,6 +68,10 @@ class S3Store(Store):
         )
         return self._session.client("s3", config=config)
 
+    @cached_property
+    def _prober(self) -> "S3Client":
+        return self._client(5, attempts=1)
+
     @contextmanager
     def reaching(self) -> Iterator[None]:
         try:
@@ -76,11 +81,14 @@ class S3Store(Store):
             raise UnreachableError(f"the store {place} {_explain(error)}") from error
 
     def check(self) -> None:
-        with self.reaching(), closing(self._client(timeout=5, attempts=1)) as impatient:
-            impatient.list_objects_v2(Bucket=self.bucket, Prefix=f"{self.prefix}check/", MaxKeys=1)
+        with self.reaching():
+            self._prober.list_objects_v2(
+                Bucket=self.bucket, Prefix=f"{self.prefix}check/", MaxKeys=1
+            )
 
     def close(self) -> None:
-        self.client.close()
+        for client in filter(None, (self.client, self.__dict__.get("_prober"))):
+            client.close()
 
     def make(self) -> None:
         region = self.client.meta.region_name

@@ -76,6 +76,7 @@ class Pool:
         self._cpu_limit = cpu_limit
         self._ledger = ParserLedger(Connection(redis_url))
         self._store_url, self._window = store_url, window
+        self._busy = self._stopping = False
 
     @cached_property
     def _store(self) -> Store:
@@ -87,7 +88,7 @@ class Pool:
         self._ledger.connection.now()
         open_store(self._store_url).check()
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, _stop)
+            signal.signal(number, self._on_signal)
 
         def seen() -> None:
             self._ledger.parser_seen(name, 3 * _SEEN_SECONDS)
@@ -104,17 +105,29 @@ class Pool:
         with suppress(UnreachableError):
             self._ledger.parser_seen(name, 0)
 
+    def _on_signal(self, *_: object) -> None:
+        """The first lets the bundle in hand be finished; one that is cut short is parsed again."""
+        patient, self._stopping = self._busy and not self._stopping, True
+        if not patient:
+            raise WorkerShutdown(0)
+
     def _persist(self, action: Callable[[], None]) -> None:
         """An outage of Redis, the store or this disk is no verdict on a bundle."""
         outage, pause = logs.Outage("parsing"), 0.1
-        while True:
+        while not self._stopping:
             try:
                 with self._window.closed() if self._window else nullcontext():
+                    self._busy = True
                     action()
-                return outage.over()
+                outage.over()
+                break
             except (UnreachableError, OSError) as error:
                 outage.failed(error)
-                time.sleep(pause := min(2 * pause, HOLD_SECONDS / 5))
+            finally:
+                self._busy = False
+            time.sleep(pause := min(2 * pause, HOLD_SECONDS / 5))
+        if self._stopping:
+            raise WorkerShutdown(0)
 
     def _parse(self, job: str) -> None:
         parser = secrets.token_hex(8)
@@ -188,8 +201,3 @@ class Pool:
                 self._store.create(layout.earlier_verdict(job, stored), [stored])
                 self._store.replace(key, fresh)
         self._ledger.reparsed(request, job)
-
-
-def _stop(*_: object) -> None:
-    """A bundle that is cut short here is parsed again once its hold has run out."""
-    raise WorkerShutdown(0)

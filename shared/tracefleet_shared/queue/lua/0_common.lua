@@ -3,6 +3,7 @@
 -- docs/architecture.md lists the keys.
 
 local VERSION = 1
+local EARLIER_KEPT = 20
 local call = redis.call
 local op = {}
 
@@ -94,6 +95,16 @@ local function home_of(lane)
   return variant(lane, parts[6] == '' and parts[4] or '', '', '')
 end
 
+local function avoided_by(lane)
+  local hosts = split(lane, '|')[5]
+  return hosts == '' and {} or split(hosts, ',')
+end
+
+local function avoiding(lane, hosts)
+  table.sort(hosts)
+  return variant(lane, split(home_of(lane), '|')[4], table.concat(hosts, ','), '')
+end
+
 local function bounds(range)
   local parts = split(range, ':')
   return tonumber(parts[1]), tonumber(parts[2])
@@ -126,23 +137,21 @@ local function repeat_of(batch, number)
   return string.match(call('HGET', batch_key(batch, 'jobs'), whole(number)), '"repeat":(%d+)')
 end
 
--- In a paired batch a range is a group, so the neighbours of one repeat are joined up again.
+-- Neighbours are joined up again; in a paired batch, where a range is a group, those of one repeat.
 local function return_range(lane, first, last)
   local batch, key = split(lane, '|')[1], 'tf:lane:' .. lane
-  if batch_get(batch, 'paired') == '1' then
-    local before = call('ZREVRANGEBYSCORE', key, first - 1, '-inf', 'LIMIT', 0, 1)[1]
-    local after = call('ZRANGEBYSCORE', key, last + 1, last + 1)[1]
-    if before then
-      local from, to = bounds(before)
-      if to == first - 1 and repeat_of(batch, to) == repeat_of(batch, first) then
-        call('ZREM', key, before)
-        first = from
-      end
-    end
-    if after and repeat_of(batch, last + 1) == repeat_of(batch, last) then
-      call('ZREM', key, after)
-      last = select(2, bounds(after))
-    end
+  local function joins(number)
+    return batch_get(batch, 'paired') ~= '1' or repeat_of(batch, number) == repeat_of(batch, number + 1)
+  end
+  local before = call('ZREVRANGEBYSCORE', key, first - 1, '-inf', 'LIMIT', 0, 1)[1]
+  local after = call('ZRANGEBYSCORE', key, last + 1, last + 1)[1]
+  if before and select(2, bounds(before)) == first - 1 and joins(first - 1) then
+    call('ZREM', key, before)
+    first = bounds(before)
+  end
+  if after and joins(last) then
+    call('ZREM', key, after)
+    last = select(2, bounds(after))
   end
   put_range(lane, first, last)
   publish(lane)
@@ -169,7 +178,9 @@ local function end_attempt(job, reason, counted, lane)
   local row = job.row
   local stop = batch_get(job.batch, 'stop')
   local entry = cjson.encode({ run = row.run, host = row.host, reason = reason })
-  row.earlier = string.sub((row.earlier or '') .. '\n' .. entry, -8000)
+  local earlier = row.earlier and split(row.earlier, '\n') or {}
+  earlier[#earlier + 1] = entry
+  row.earlier = table.concat(earlier, '\n', math.max(#earlier - EARLIER_KEPT + 1, 1))
   if not counted then row.attempts = row.attempts - 1 end
   row.run, row.host = nil, nil
   if row.cancel then

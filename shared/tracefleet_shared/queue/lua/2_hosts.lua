@@ -12,6 +12,18 @@ end
 
 local function is_running(job, run) return job.row.state == 'running' and job.row.run == run end
 
+-- Someone has seen to the host, so the jobs that it refused may come to it again.
+local function mended(host)
+  call('HSET', host_key(host), 'mended', whole(now))
+  for _, lane in ipairs(call('ZRANGE', 'tf:lanes', 0, -1)) do
+    local all, others = avoided_by(lane), {}
+    for _, name in ipairs(all) do
+      if name ~= host then others[#others + 1] = name end
+    end
+    if #others < #all then pour(lane, avoiding(lane, others)) end
+  end
+end
+
 -- `identity` comes from the host's disk, and keeps two machines from sharing one name.
 function op.register(host, identity, advert, ttl)
   local owner = host_get(host, 'identity')
@@ -21,6 +33,7 @@ function op.register(host, identity, advert, ttl)
   call('HSET', host_key(host), 'identity', identity, 'advert', advert, 'ttl', ttl)
   call('HDEL', host_key(host), 'left')
   touch(host)
+  mended(host)
   return 1
 end
 
@@ -162,12 +175,14 @@ function op.accept(host, run, seal, capture)
   call('HINCRBY', batch_key(job.batch), 'busy_ms', whole(math.max(now - row.since, 0)))
   call('HDEL', host_key(host), 'strikes')
   -- This host could run it, so the fault lay with those that could not.
-  for _, refuser in ipairs(row.refused and split(row.refused, ',') or {}) do strike(refuser, row.refusal) end
+  for _, refuser in ipairs(row.lacked and avoided_by(row.lane) or {}) do
+    if number_or_0(host_get(refuser, 'mended')) < row.since then strike(refuser, row.lacked) end
+  end
   return 1
 end
 
--- `kind`: free (uses no attempt), counted, broken (the host failed preflight), unfit (this host
--- lacks what the plan asks for) or hopeless (and so did all the others).
+-- `kind`: free (uses no attempt), counted, broken (the host failed preflight), unfit (the plan does
+-- not suit this host), lacking (nor is its program there) or hopeless (it suits no host).
 function op.release(host, run, kind, reason)
   proved_dead(host, run)
   local job = job_of(run)
@@ -175,18 +190,17 @@ function op.release(host, run, kind, reason)
   if not is_running(job, run) then return 0 end
   local home, held = home_of(row.lane), variant(row.lane, host, '', 'held')
   local grouped = split(home, '|')[4] == '' and batch_get(job.batch, 'paired') == '1'
-  if kind == 'unfit' then
-    local refusers = row.refused and split(row.refused, ',') or {}
+  local lane = home
+  if kind == 'unfit' or kind == 'lacking' then
+    local refusers = avoided_by(row.lane)
     refusers[#refusers + 1] = host
-    table.sort(refusers)
-    row.refused, row.refusal = table.concat(refusers, ','), reason
+    lane, row.lacked = avoiding(row.lane, refusers), kind == 'lacking' and reason or nil
   end
-  local lane = variant(home, split(home, '|')[4], row.refused or '', '')
   if kind == 'free' or kind == 'counted' then
     add_to_timeline(job, 'interrupted')
     if grouped and available(host) then lane = held end
   elseif grouped then
-    pour(held, kind == 'hopeless' and home or lane)
+    pour(held, lane)
   end
   end_attempt(job, reason, kind == 'counted', kind ~= 'hopeless' and lane or nil)
   if kind == 'broken' then strike(host, reason) end
@@ -215,10 +229,8 @@ function op.fail_over(host)
   local run = host_get(host, 'run')
   local job = run ~= '' and job_of(run)
   if not job or not is_running(job, run) then return '' end
-  local home = home_of(job.row.lane)
   add_to_timeline(job, 'lost')
-  end_attempt(job, 'the host ' .. host .. ' went silent', true,
-    variant(home, split(home, '|')[4], job.row.refused or '', ''))
+  end_attempt(job, 'the host ' .. host .. ' went silent', true, home_of(job.row.lane))
   return run
 end
 
@@ -238,6 +250,7 @@ function op.steer(host, action, text, seconds)
     call('HSET', host_key(host), 'reserved_by', text, 'reserved_until', whole(now + seconds * 1000))
   else
     call('HDEL', host_key(host), 'drained', 'strikes', 'reserved_by', 'reserved_until')
+    mended(host)
     return 'done'
   end
   release_groups(host)

@@ -17,13 +17,12 @@ from tracefleet_worker.host.agent.attempt import Attempt
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.outbox import Outbox
-from tracefleet_worker.host.agent.reporting import Reporter
+from tracefleet_worker.host.agent.reporting import Reporter, refusal
+from tracefleet_worker.host.agent.rests import Rests
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
 from tracefleet_worker.host.engine import holder, quarantine
 from tracefleet_worker.host.engine.failure import (
-    PreflightError,
     RunEnded,
-    UnfitError,
     UnrecoveredError,
 )
 from tracefleet_worker.host.engine.holder import Holder
@@ -35,7 +34,6 @@ from tracefleet_worker.host.engine.run import execute
 from tracefleet_worker.host.engine.session import session, turn
 
 _RUNS_BEHIND = 2
-_LONGEST_PAUSE = 60.0
 
 
 class Agent:
@@ -56,8 +54,7 @@ class Agent:
         self._token = secrets.token_hex(4)
         self._unreadable: set[str] = set()
         self._caught_up = False
-        # Before the next claim, after faults that use no attempt and would otherwise spin.
-        self._pause = 0.0
+        self._rests = Rests()
 
     def work(self) -> None:
         outage = logs.Outage("claiming")
@@ -79,8 +76,6 @@ class Agent:
         if not self._caught_up:
             self._catch_up()
         self._reporter.flush()
-        if self._pause:
-            self._wait(lambda: False, self._pause)
         self._wait(lambda: self._shipper.behind() < _RUNS_BEHIND)
         standing = self._ledger.standing()
         if standing.open_run and not standing.open_run.endswith(self._token):
@@ -92,10 +87,15 @@ class Agent:
             return self._stand_down(obstacle)
         lanes = self._rank(standing)
         if self._host.signals.received or not (lanes or standing.open_run):
-            self._pause = 0
             return self._stand_down("")
+        due = [lane for lane in lanes if not self._rests.reason(lane)]
+        if lanes and not due:
+            self._heartbeat.report(f"busy: {self._rests.reason(lanes[0])}")
+            self._wait(lambda: False, Rests.SHORTEST)
+            return True
         try:
-            self._take(lanes[0] if lanes else Lane("", ""))
+            # With no lane, this only asks again for a claim whose answer was lost.
+            self._take(due[0] if due else Lane("", ""))
         except UnrecoveredError as error:
             return self._stand_down(str(error))
         except BusyError:
@@ -166,9 +166,10 @@ class Agent:
             # Kept until now, so that a claim whose answer was lost is asked again.
             self._token = secrets.token_hex(4)
             if claim:
-                self._attempt(claim)
+                self._rests.note(lane, self._attempt(claim))
 
-    def _attempt(self, claim: Claim) -> None:
+    def _attempt(self, claim: Claim) -> str | None:
+        """Gives the reason if trying such a job again at once would only spin."""
         attempt = self._heartbeat.attempt = Attempt(self._host, self._ledger, claim.run)
         fault = None
         try:
@@ -181,15 +182,13 @@ class Agent:
             self._reporter.gave_up(claim.run, "counted", fault := str(error))
         except InputError as error:
             self._outbox.drop(claim.run)
-            broken = isinstance(error, PreflightError) and not isinstance(error, UnfitError)
-            self._reporter.gave_up(claim.run, "broken" if broken else "unfit", str(error))
+            self._reporter.gave_up(claim.run, refusal(error), str(error))
+            fault = str(error) if refusal(error) == "broken" else None
         finally:
             self._heartbeat.attempt = None
-        self._pause = min(max(2 * self._pause, 0.25), _LONGEST_PAUSE) if fault else 0
+        return fault
 
     def _execute(self, claim: Claim, attempt: Attempt) -> str | None:
-        """Gives the reason if the host should pause before its next claim."""
-
         def on_directory(path: Path) -> None:
             self._outbox.add(claim.run, path)
             attempt.path = path

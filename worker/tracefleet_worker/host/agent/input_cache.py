@@ -11,7 +11,7 @@ from tracefleet_shared.durable import write_file
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.plan import Input, Plan
 from tracefleet_shared.store import Store, layout
-from tracefleet_worker.host.engine.failure import PreflightError
+from tracefleet_worker.host.engine.failure import UnfitError
 from tracefleet_worker.host.engine.host import Host
 
 
@@ -35,7 +35,7 @@ class InputCache:
         try:
             write_file(self._path(file), inputs.checked(self._stored(file), file.digest, file.size))
         except OSError as error:
-            raise PreflightError(f"cannot keep an input in {self._folder}: {error}") from error
+            raise UnfitError(f"cannot keep an input in {self._folder}: {error}") from error
 
     def _stored(self, file: Input) -> Iterator[bytes]:
         for chunk in self._store.stream(layout.input_archive(file.digest)):

@@ -12,6 +12,7 @@ from tracefleet_shared.queue.host_ledger import HostLedger, Release
 from tracefleet_shared.queue.messages import Messages
 from tracefleet_shared.queue.rows import Lane
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
+from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
 from tracefleet_worker.host.engine.recovery import BOTH_DIED
 
 # Faults of the lab, by cause. Any other outcome is the job's result, a failed workload too.
@@ -21,9 +22,18 @@ RETRIED: dict[str | None, Release] = {
     "tool_busy": "free",
     "store_unreachable": "free",
     "killed": "counted",
+    "hung": "counted",
     "engine_error": "counted",
     "disk_full": "counted",
 }
+
+
+def refusal(error: InputError) -> Release:
+    """What a failed preflight says of the host."""
+    if isinstance(error, MissingProgramError):
+        return "lacking"
+    broken = isinstance(error, PreflightError) and not isinstance(error, UnfitError)
+    return "broken" if broken else "unfit"
 
 
 class Reporter:
@@ -60,7 +70,7 @@ class Reporter:
 
     def _release(self, run: str, kind: Release, reason: str) -> None:
         ledger = self._ledger
-        if kind == "unfit" and not self._others_remain(run):
+        if kind in ("unfit", "lacking") and not self._others_remain(run):
             kind, reason = "hopeless", f"no host can run it; on {ledger.host}: {reason}"
         if ledger.release(run, kind, reason):
             logs.warning("gave the job back", run=run, kind=kind, reason=reason)
@@ -70,14 +80,9 @@ class Reporter:
     def _others_remain(self, run: str) -> bool:
         batch, number = ids.job_of(run)
         for job, row in self._ledger.jobs(batch, [number]):
-            tried = (*row.refused.split(","), self._ledger.host)
-            lane, manifest = (
-                Lane(batch, "", job.needs, job.host or "", tried),
-                self._ledger.manifest(batch),
-            )
-            # A reserved host comes back by itself; a drained or dead one may never.
-            hosts = (
-                host for host in self._ledger.hosts() if host.takes_work or host.state == "reserved"
-            )
+            tried = (*(Lane.parse(row.lane).avoid if row.lane else ()), self._ledger.host)
+            lane = Lane(batch, "", job.needs, job.host or "", tried)
+            manifest = self._ledger.manifest(batch)
+            hosts = (host for host in self._ledger.hosts() if host.may_return)
             return any(policy.suits(lane, manifest, host.name, host.advert) for host in hosts)
         return False

@@ -54,7 +54,7 @@ class Service:
     def __init__(self, host: Host, outbox: Outbox, redis_url: str, store_url: str) -> None:
         self._host, self._outbox, self._name = host, outbox, host.config.name
         connection = Connection(redis_url)
-        self._store = open_store(store_url)
+        self._store = open_store(store_url, patient=False)
         self._advert = _advert(host.config)
         self._ledger = ledger = HostLedger(connection, self._name, outbox.identity())
         self._messages = messages.Messages(connection)

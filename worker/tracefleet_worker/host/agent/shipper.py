@@ -54,6 +54,8 @@ class Shipper:
         while True:
             self._changed.clear()
             try:
+                if self._outage.cause:
+                    self._probe()
                 while self._parcels:
                     self._ship(self._parcels[0])
                     self._parcels.popleft()
@@ -70,6 +72,12 @@ class Shipper:
                 self._parcels.rotate(-1)
                 self._host.loop.wake()
                 time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+
+    def _probe(self) -> None:
+        """Begun outside a window but holding none back, since a hung store answers late."""
+        with self._host.state.window.closed():
+            pass
+        self._store.check()
 
     def _ship(self, parcel: Parcel) -> None:
         run, name = parcel.run, self._host.config.name

@@ -44,6 +44,7 @@ class Run:
     resources: ExitStack = field(default_factory=ExitStack)
     # What keeps the host from being as it was found.
     unrestored: list[str] = field(default_factory=list)
+    survivors: list[int] = field(default_factory=list)
     # The digest of SHA256SUMS, once there is one.
     seal: str = ""
 
@@ -66,8 +67,8 @@ class Run:
             self.journal.add(Entry(started={pid: start}))
 
     def end_tree(self) -> None:
-        if not self.unrestored and (left := tree.end_tree(self.host.loop, _GRACE)):
-            self.unrestored.append(f"the processes {left} would not die")
+        if not self.survivors:
+            self.survivors = tree.end_tree(self.host.loop, _GRACE)
 
 
 def _path_part(name: str) -> str:
@@ -163,6 +164,8 @@ def _outcome_of(error: Exception) -> Outcome:
 
 def _finish(run: Run, outcome: Outcome) -> None:
     host = run.host
+    if run.survivors:
+        run.unrestored.append(f"the processes {run.survivors} would not die")
     if run.unrestored:
         reason = "; ".join(run.unrestored)
         quarantine.impose(host.state, reason)

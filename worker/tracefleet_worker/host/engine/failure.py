@@ -19,7 +19,11 @@ class PreflightError(InputError):
 
 
 class UnfitError(PreflightError):
-    """The plan asks for what this host lacks. Only other hosts can tell whose fault that is."""
+    """The plan asks for what this host cannot give, which is no fault of the host's."""
+
+
+class MissingProgramError(UnfitError):
+    """A typo, or a broken installation. Only other hosts can tell which."""
 
 
 class UnrecoveredError(BusyError):

@@ -85,6 +85,9 @@ class _Guardian:
         loop = Loop()
         for number in stop_signals():
             signal.signal(number, self._forward)
+        if not terminal:
+            # Ctrl-Z would stop only the guardian, and leave the run unguarded.
+            signal.signal(signal.SIGTSTP, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
 
         self._serve()
@@ -145,7 +148,7 @@ class _Guardian:
 
     def _recover(self, status: int) -> None:
         if self._killed:
-            ending = RunEnded("lease_lost", "the engine hung as its lease ran out", "interrupted")
+            ending = RunEnded("hung", "the engine hung as its lease ran out", "interrupted")
         else:
             how = f"was killed by {signal.Signals(-status).name}" if status < 0 else "crashed"
             ending = RunEnded("killed", f"the engine {how}", "interrupted")

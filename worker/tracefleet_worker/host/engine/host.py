@@ -1,5 +1,8 @@
 """What the engine has to hand for every run."""
 
+import os
+import select
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +12,8 @@ from tracefleet_shared.spec.host import HostConfig
 from tracefleet_worker.host.engine.loop import Loop
 from tracefleet_worker.host.engine.signals import Signals
 from tracefleet_worker.host.engine.state import State
+
+_PATIENCE = 1.0
 
 
 class GuardianLink:
@@ -27,6 +32,9 @@ class GuardianLink:
         finally:
             with suppress(OSError):
                 self._line.send(f"drop {name}".encode())
+                # A stopped guardian would keep the lock, and so the host, for good.
+                while not select.select([self._line], [], [], _PATIENCE)[0]:
+                    os.kill(os.getppid(), signal.SIGCONT)
                 self._line.recv(16)
 
     def lease_runs(self, since: float, seconds: float) -> None:

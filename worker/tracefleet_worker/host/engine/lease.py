@@ -14,6 +14,17 @@ from tracefleet_worker.host.engine.procfs import now_ns
 
 
 @contextmanager
+def machine(run: Run) -> Iterator[None]:
+    """The lease's flock, taken before the launch even when only the stages are measured.
+
+    A workload that had to wait for it could end first, and would disturb whoever had it.
+    """
+    host = run.host
+    with host.state.window.opened(host.loop.lock) as lock, host.guardian.sharing("lease", lock):
+        yield
+
+
+@contextmanager
 def measured_window(run: Run, who: Holder) -> Iterator[None]:
     with _lease(run, who), _controls(run):
         before = Reading.take(run.host.loop)
@@ -26,20 +37,19 @@ def measured_window(run: Run, who: Holder) -> Iterator[None]:
 @contextmanager
 def _lease(run: Run, who: Holder) -> Iterator[None]:
     host, lab = run.host, run.order.lease
-    with host.state.window.opened(host.loop.lock) as lock, host.guardian.sharing("lease", lock):
-        host.loop.check()
-        fence = lab.acquire() if lab else None
-        record = LeaseRecord(kind="redis" if lab else "flock", fence=fence, acquired_ns=now_ns())
-        run.record.lease = record
-        run.log("lease_acquired", fence=fence)
-        leased = who.model_copy(update={"fence": fence, "controls": run.plan.controls})
-        try:
-            with holder.announced(host.state.lease_holder, leased):
-                yield
-        finally:
-            record.released_ns = now_ns()
-            record.held_throughout = lab.release() if lab else True
-            run.log("lease_released", held=record.held_throughout)
+    host.loop.check()
+    fence = lab.acquire() if lab else None
+    record = LeaseRecord(kind="redis" if lab else "flock", fence=fence, acquired_ns=now_ns())
+    run.record.lease = record
+    run.log("lease_acquired", fence=fence)
+    leased = who.model_copy(update={"fence": fence, "controls": run.plan.controls})
+    try:
+        with holder.announced(host.state.lease_holder, leased):
+            yield
+    finally:
+        record.released_ns = now_ns()
+        record.held_throughout = lab.release() if lab else True
+        run.log("lease_released", held=record.held_throughout)
     if not record.held_throughout:
         raise RunEnded("lease_lost", "the lease lapsed during the run", "interrupted")
 

@@ -23,7 +23,7 @@ from tracefleet_worker.host.engine.environment import (
     workload_environment,
     workload_user,
 )
-from tracefleet_worker.host.engine.failure import PreflightError, UnfitError
+from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
 from tracefleet_worker.host.engine.state import State
 
 _DEFAULT_EVENTS = {
@@ -53,8 +53,12 @@ class Cleared:
 
 def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
     user = workload_user(config)
-    if problem := disk_problem(config, state, sum(2 * file.size for file in plan.inputs)):
+    if problem := disk_problem(config, state):
         raise PreflightError(problem)
+    if plan.inputs and (
+        problem := disk_problem(config, state, 2 * sum(f.size for f in plan.inputs))
+    ):
+        raise UnfitError(f"with its inputs, {problem}")
     _check_programs(plan, workload_environment(config, user))
     for name, word in plan.controls.items():
         controls.expected(config, name, word)
@@ -106,7 +110,7 @@ def _check_programs(plan: Plan, env: dict[str, str]) -> None:
                         "absolute path, or list it in the template's `files`"
                     )
             elif not shutil.which(program, path=search) and not (built and "/" in program):
-                raise UnfitError(f"{program!r} is not a program on this host; install it")
+                raise MissingProgramError(f"{program!r} is not a program on this host; install it")
 
 
 def _sources(config: HostConfig, stages: list[Stage]) -> dict[str, Source]:

@@ -8,7 +8,7 @@ from tracefleet_worker.host.engine import holder
 from tracefleet_worker.host.engine.directory import Run, run_directory
 from tracefleet_worker.host.engine.holder import Holder
 from tracefleet_worker.host.engine.host import Host
-from tracefleet_worker.host.engine.lease import measured_window
+from tracefleet_worker.host.engine.lease import machine, measured_window
 from tracefleet_worker.host.engine.order import Order
 from tracefleet_worker.host.engine.preflight import preflight
 from tracefleet_worker.host.engine.preparation import prepare
@@ -28,7 +28,7 @@ def execute(host: Host, order: Order, who: Holder) -> Run:
                 workload = Program(run, "workload", plan.workload, WORKLOAD_LOG)
                 load = Program(run, "load", plan.load, LOAD_LOG) if plan.load else None
             window, whole = measured_window(run, who), plan.workload.lease == "workload"
-            with window if whole else nullcontext(), _running(run, workload, load):
+            with machine(run), window if whole else nullcontext(), _running(run, workload, load):
                 with nullcontext() if whole else window:
                     run_stages(run, workload, load)
                 _see_out(run, workload, load)

@@ -4,6 +4,7 @@ import socket
 from typing import Any
 
 from tracefleet_shared.spec.host import HostConfig
+from tracefleet_worker.flock import locker
 from tracefleet_worker.host.engine import controls, holder, perf_probe, procfs, quarantine
 from tracefleet_worker.host.engine.facts import reserved_memory
 from tracefleet_worker.host.engine.failure import PreflightError
@@ -21,7 +22,9 @@ def host_status(config: HostConfig) -> Report:
     state = State(config)
     run = holder.recorded(state.run_holder)
     session = holder.current(state.session_holder, state.session_lock) or run
-    lease = holder.current(state.lease_holder, state.window.path)
+    lease = holder.recorded(state.lease_holder)
+    # The window may also be another host's on this machine.
+    measuring = bool(lease) or locker(state.window.path) is not None
     held = quarantine.current(state)
     return {
         "host": config.name,
@@ -35,8 +38,8 @@ def host_status(config: HostConfig) -> Report:
         "controls": {name: _control(config, name, session, lease) for name in config.controls},
         "memmap": reserved_memory(procfs.read("/proc/cmdline") or ""),
         "disk": {"path": str(state.runs), "free_bytes": free_disk(state)},
-        "collectors": _collectors(config, bool(lease)),
-        "tools": {name: _tool(config, name, bool(lease)) for name in config.tools},
+        "collectors": _collectors(config, measuring),
+        "tools": {name: _tool(config, name, measuring) for name in config.tools},
         "versions": host_versions() | {"parser": PARSER},
     }
 

@@ -1,13 +1,12 @@
 """Verdicts as JSON, JSON Lines, CSV and JUnit XML, piece by piece."""
 
 import csv
+import html
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
-from xml.sax.saxutils import quoteattr
 
 from tracefleet.summary import Summary, kinds_of, setting_text, spelled
 from tracefleet_shared.evidence.verdict import Verdict
@@ -18,6 +17,7 @@ _CSV_FIELDS = (
     *("capture", "integrity", "analysis", "result", "good", "simulated", "reason"),
     *("warnings", "findings"),
 )
+_JUNIT_FIELDS = ("job", "run", "host", "capture", "integrity", "analysis", "result", "simulated")
 # Where a spreadsheet would see a formula begin; some split cells at a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 # What JSON allows unescaped, and a terminal or a reader of lines would act on.
@@ -76,68 +76,68 @@ def _csv_line(values: Iterable[object]) -> str:
     return line.getvalue()
 
 
-def _xml_text(text: str) -> str:
-    return _NOT_XML.sub("\ufffd", printable(text))
+def _xml(text: str) -> str:
+    """Fit for both content and attributes."""
+    return _NOT_XML.sub("\ufffd", html.escape(printable(text))).replace("\n", "&#10;")
 
 
-def _child(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    child = SubElement(parent, tag, {key: _xml_text(value) for key, value in attributes.items()})
-    child.text = _xml_text(text) or None
-    return child
+def _fault_element(verdict: Verdict) -> str | None:
+    """A failure is a run that is not good; an error is a job that gave no run to judge."""
+    if verdict.good:
+        return None
+    return "failure" if verdict.capture or verdict.integrity else "error"
 
 
-def _test_case(verdict: Verdict) -> Element:
-    """Named by setting and repeat, so that CI can follow a case from batch to batch."""
-    v, marks = verdict, [f"repeat {verdict.repeat}"]
-    marks += [f"retry of job {v.retry_of.rpartition('.')[2]}"] if v.retry_of else []
-    marks += ["simulated"] if v.simulated else []
-    name = f"{setting_text(v.params)} ({', '.join(marks)})".strip()
-    seconds = max(v.ended.timestamp() - v.started.timestamp(), 0) if v.started and v.ended else 0
-    case = Element(
-        "testcase",
-        classname=_xml_text(v.template or ""),
-        name=_xml_text(name),
-        time=f"{seconds:.3f}",
-    )
-    properties = _child(case, "properties")
-    facts = v.model_dump(include={"job", "run", "host", "capture", "integrity", "analysis"})
-    facts |= {"result": v.result, "simulated": v.simulated}
+def _case_content(v: Verdict) -> Iterator[str]:
+    facts = {name: getattr(v, name) for name in _JUNIT_FIELDS}
+    yield "<properties>"
     for key, value in (facts | {f"metric.{n}": m.value for n, m in v.metrics.items()}).items():
         if value is not None:
-            _child(properties, "property", name=key, value=spelled(value))
+            yield f'  <property name="{_xml(key)}" value="{_xml(spelled(value))}"/>'
+    yield "</properties>"
+    remarks = [f"warning {warning.code}: {warning.message}" for warning in v.warnings]
     findings = [f"{f.kind}: {f.message}{f.fix and f' Fix: {f.fix}'}" for f in v.findings]
-    if not v.good:
+    if tag := _fault_element(v):
         kind = f"result {v.result}" if v.usable else Summary.of(v).fault
         gates = [f"{gate.name}: {gate.detail}" for gate in v.gates if gate.status == "fail"]
-        # A failure is a run that is not good; an error is a job that gave no run to judge.
-        tag = "failure" if v.capture or v.integrity else "error"
-        _child(case, tag, "\n".join(gates + findings), type=kind, message=v.reason or kind)
-    remarks = [f"warning {warning.code}: {warning.message}" for warning in v.warnings]
-    if remarks := remarks + (findings if v.good else []):
-        _child(case, "system-out", "\n".join(remarks))
-    return case
+        details = _xml("\n".join(gates + findings))
+        yield f'<{tag} type="{kind}" message="{_xml(v.reason or kind)}">{details}</{tag}>'
+    else:
+        remarks += findings
+    if output := _xml("\n".join(remarks)):
+        yield f"<system-out>{output}</system-out>"
+
+
+def _test_case(v: Verdict) -> str:
+    """Named by setting and repeat, so that CI can follow a case from batch to batch."""
+    marks = [f"repeat {v.repeat}"]
+    marks += [f"retry of job {v.retry_of.rpartition('.')[2]}"] if v.retry_of else []
+    marks += ["simulated"] if v.simulated else []
+    name = _xml(f"{setting_text(v.params)} ({', '.join(marks)})".strip())
+    seconds = max(v.ended.timestamp() - v.started.timestamp(), 0) if v.started and v.ended else 0
+    head = f'<testcase classname="{_xml(v.template or "")}" name="{name}" time="{seconds:.3f}">'
+    content = "".join(f"      {line}\n" for line in _case_content(v))
+    return f"    {head}\n{content}    </testcase>\n"
 
 
 def as_junit(verdicts: Iterable[Verdict]) -> Iterator[str]:
     """One suite for each host."""
     suites: dict[str, list[str]] = {}
-    counts = Counter[tuple[str, str]]()
+    faults = Counter[tuple[str, str | None]]()
     for verdict in verdicts:
-        case, host = _test_case(verdict), verdict.host or "no host"
-        counts.update((host, child.tag) for child in case)
-        indent(case, level=2)
-        suites.setdefault(host, []).append(f"    {tostring(case, encoding='unicode')}\n")
+        host = verdict.host or "no host"
+        faults[host, _fault_element(verdict)] += 1
+        suites.setdefault(host, []).append(_test_case(verdict))
 
     def totals(*hosts: str) -> str:
-        failures, errors = (sum(counts[h, tag] for h in hosts) for tag in ("failure", "error"))
-        return (
-            f'tests="{sum(len(suites[h]) for h in hosts)}" failures="{failures}" errors="{errors}"'
-        )
+        tests = sum(len(suites[host]) for host in hosts)
+        failures, errors = (sum(faults[h, tag] for h in hosts) for tag in ("failure", "error"))
+        return f'tests="{tests}" failures="{failures}" errors="{errors}"'
 
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield f'<testsuites name="tracefleet" {totals(*suites)}>\n'
     for host in sorted(suites):
-        yield f'  <testsuite name={quoteattr(_xml_text(host))} {totals(host)} skipped="0">\n'
+        yield f'  <testsuite name="{_xml(host)}" {totals(host)} skipped="0">\n'
         yield from suites[host]
         yield "  </testsuite>\n"
     yield "</testsuites>\n"

@@ -70,17 +70,21 @@ def each_record(
 def _some_records(
     reader: QuickReader, copies: index.Index, batch: str, listed: Sequence[tuple[int, str]]
 ) -> Iterator[Record]:
-    found = {}
+    def key(number: int) -> str:
+        return layout.verdict(ids.job(batch, number))
+
+    found = {number: copies.copy_of(number, tag) for number, tag in listed}
+    rest = [number for number, copy in found.items() if not copy]
+    found.update(zip(rest, reader.get_all([*map(key, rest)]), strict=True))
+    # Decoded one at a time: many verdicts alive at once keep the garbage collector busy.
     for number, tag in listed:
-        copy = copies.copy_of(number, tag)
-        if copy and not (record := decode(batch, number, tag, copy)).damaged:
-            found[number] = record
-    rest = [(number, tag) for number, tag in listed if number not in found]
-    keys = [layout.verdict(ids.job(batch, number)) for number, _ in rest]
-    for (number, tag), data in zip(rest, reader.get_all(keys), strict=True):
-        if data is not None:
-            found[number] = decode(batch, number, tag, data)
-    return (found[number] for number in sorted(found))
+        if (data := found[number]) is None:
+            continue
+        record = decode(batch, number, tag, data)
+        if record.damaged and number not in rest:
+            yield from _some_records(reader, index.Index(b""), batch, [(number, tag)])
+        else:
+            yield record
 
 
 def read_records(store: Store, batch: str) -> dict[int, Verdict]:

@@ -38,6 +38,15 @@ def test_a_batch_is_followed_from_the_queue_to_its_answer(page, fleet, tmp_path)
     for words in ("h1", "BUSY", "held"):
         expect(page.locator("#hosts")).to_contain_text(words)
     expect(page.locator("#timeline .run")).to_have_count(1)
+    hosts, queue, timeline = (
+        page.request.get(f"http://{address}/api/v1/{name}").json()
+        for name in ("hosts", "queue", "timeline")
+    )
+    assert (hosts[0]["lease"], queue[0]["batch"], timeline[0]["outcome"]) == (
+        True,
+        batch,
+        "running",
+    )
     page.locator("#queue a").click()
     expect(page.locator("#heading")).to_contain_text("5 queued, 1 running")
 

@@ -44,6 +44,11 @@ def test_an_outlier_does_not_hide_a_change(lab, store):
     assert (change.outcome, change.change) == ("better", pytest.approx(0.05, abs=0.003))
 
 
+def test_rounding_errors_are_no_change(lab, store):
+    [change] = lab.compare(put(store, sides([0.3] * 6, [0.1 + 0.2] * 6))).changes
+    assert change.outcome == "no clear difference"
+
+
 def test_more_comparisons_widen_each_interval(lab, store):
     rows = sides(BEFORE[:5], scaled(1)[:5])
     for row in rows:

@@ -45,6 +45,9 @@ def test_with_an_index_only_changed_records_are_read(store, lab, batch, monkeypa
         lambda data: data[:-1] + bytes([data[-1] ^ 1]),
         lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
         lambda data: b"not zstd",
+        lambda data: zstandard.compress(
+            zstandard.decompress(data, 1 << 20).replace(b"succeeded", b"odd")
+        ),
         lambda data: zstandard.compress(b"[1,\n\xff\n"),
     ],
 )

@@ -168,7 +168,10 @@ def _change(case: _Case, alpha: float) -> Change:
     matched, relative = case.matched, case.relative
 
     def unscaled(value: float | None) -> float | None:
-        return math.expm1(min(value, _LARGEST_LOG)) if relative and value is not None else value
+        if value is None or not relative:
+            return value
+        # Rounding errors can all lean one way, and are no change.
+        return round(math.expm1(min(value, _LARGEST_LOG)), 12) + 0.0
 
     def side(label: str, points: Sequence[Point]) -> Side:
         # Twelve digits hide what the way through logarithms has left behind.
@@ -189,7 +192,7 @@ def _change(case: _Case, alpha: float) -> Change:
         change=unscaled(estimate),
         low=unscaled(low),
         high=unscaled(high),
-        outcome=_outcome(low, high, case.kind),
+        outcome=_outcome(unscaled(low), unscaled(high), case.kind),
         design=matched.design,
         observations=matched.size,
         method=method,

@@ -48,7 +48,7 @@ class Sources:
         self._links, self._patience = links, PAGE
         self._catalogue: catalogue.Catalogue | None = None
         self._live = Kept[Live]("Redis", lambda _: read_live(links), 1)
-        self._reachable = Kept[bool](_STORE, lambda _: self._store.list("check/") == {}, 2)
+        self._reachable = Kept[object](_STORE, lambda _: self._store.list("check/"), 2)
         self._listings = Shelf[Listing](_STORE, 16, 2)
         self._ids = Shelf[str](_STORE, 256, 2)
         self._snapshots = Shelf[Snapshot](_STORE, 6, 1)
@@ -68,7 +68,7 @@ class Sources:
     def live(self) -> Answer[Live]:
         return self._live.get(self._patience)
 
-    def store_reachable(self) -> Answer[bool]:
+    def store_reachable(self) -> Answer[object]:
         return self._reachable.get(self._patience)
 
     def listing(self, page: int) -> Answer[Listing]:

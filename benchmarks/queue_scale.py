@@ -30,23 +30,29 @@ def submit(what, keys):
     show(f"submit {what}", figures, "10 s and 100 ms", seconds < 10 and longest < 100)
 
 
-def claim(queued):
-    """Reading the queue, ranking it and claiming, among ten operators' batches."""
-    with lab() as fleet:
-        connection = Connection(fleet.redis_url)
-        hosts = [PaperHost(connection, f"host-{number}") for number in range(200)]
-        for operator in range(10):
-            queue_batch(hosts[0], queued // 10, operator=f"operator-{operator}")
-        runs, times, chance = {host: host.take().run for host in hosts}, [], random.Random(1)
-        fleet.redis.command("CONFIG", "RESETSTAT")
-        for host in chance.choices(hosts, k=3000):
-            host.release(runs[host], "free", "")
-            start = time.perf_counter()
-            runs[host] = host.take().run
-            times.append((time.perf_counter() - start) * 1000)
-    percentiles = quantiles(times, n=100)
-    figures = f"median {percentiles[49]:.2f} ms, p99 {percentiles[98]:.2f} ms"
-    show(f"claim with {queued:,} queued", figures, "5 ms", percentiles[98] < 5)
+def claimer(fleet, queued):
+    """Times reading the queue, ranking it and claiming, among ten operators' batches."""
+    connection = Connection(fleet.redis_url)
+    hosts = [PaperHost(connection, f"host-{number}") for number in range(200)]
+    for operator in range(10):
+        queue_batch(hosts[0], queued // 10, operator=f"operator-{operator}")
+    runs = {host: host.take().run for host in hosts}
+    for host in random.Random(1).choices(hosts, k=3000):
+        host.release(runs[host], "free", "")
+        start = time.perf_counter()
+        runs[host] = host.take().run
+        yield (time.perf_counter() - start) * 1000
+
+
+def claims():
+    """Two labs in turn, so that the machine's moods hit both alike."""
+    sizes = (1000, 100_000)
+    with lab() as one, lab() as other:
+        rounds = list(zip(*map(claimer, (one, other), sizes), strict=True))
+    for queued, times in zip(sizes, zip(*rounds, strict=True), strict=True):
+        percentiles = quantiles(times, n=100)
+        figures = f"median {percentiles[49]:.2f} ms, p99 {percentiles[98]:.2f} ms"
+        show(f"claim with {queued:,} queued", figures, "5 ms", percentiles[98] < 5)
 
 
 def redis_time():
@@ -62,6 +68,5 @@ def redis_time():
 if __name__ == "__main__":
     for shape in SHAPES.items():
         submit(*shape)
-    claim(1000)
-    claim(100_000)
+    claims()
     redis_time()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tracefleet.links import Links
+from tracefleet.records import refresh_index
 from tracefleet.settling import settle_step
 from tracefleet_shared import logs
 from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
@@ -15,6 +16,7 @@ from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
 from tracefleet_shared.queue.rows import HostRow
 
 PERIOD = 0.5
+_INDEX_STEP = 500
 # A ping that comes this much later than usual means that Redis, or this process, stood still.
 _STALL_SECONDS = 1.0
 
@@ -46,11 +48,13 @@ class Reconciler:
         self._links, self._keep = links, keep
         self._contact = Contact()
         self._woken: dict[str, float] = {}
+        self._indexed: dict[str, int] = {}
         self.failovers = 0
 
     def run(self, stop: threading.Event) -> None:
         # A thread each, since a slow store or a long pass must not hold up a failover.
-        for step, activity in ((self._ping, "reaching Redis"), (self._settle, "recording")):
+        beside = {"reaching Redis": self._ping, "recording": self._settle, "indexing": self._index}
+        for activity, step in beside.items():
             threading.Thread(target=_repeat, args=(step, activity, stop), daemon=True).start()
         _repeat(self._watch, "reconciling", stop)
 
@@ -92,6 +96,17 @@ class Reconciler:
         if not self._links.messages.waiting([PARSER_QUEUE])[0]:
             for job in self._links.ledger.overdue_parses(HOLD_SECONDS / 3):
                 self._links.messages.parse(job)
+
+    def _index(self) -> None:
+        """Keep up with large batches, so that little is left to index when one finishes."""
+        ledger, before = self._links.ledger, self._indexed
+        rows = ledger.batches(ledger.open_batches())
+        self._indexed = {row.batch: before.get(row.batch, 0) for row in rows}
+        for row in rows:
+            recorded = sum(row.counts.values()) - row.unfinished - row.unrecorded
+            if recorded - self._indexed[row.batch] >= max(_INDEX_STEP, recorded // 10):
+                refresh_index(self._links.store, row.batch)
+                self._indexed[row.batch] = recorded
 
     def _settle(self) -> bool:
         ledger, more = self._links.ledger, False

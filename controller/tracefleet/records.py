@@ -124,7 +124,7 @@ def each_verdict(
 
 
 def refresh_index(store: Store, batch: str) -> None:
-    """Called when a batch has finished. Nothing depends on the index, so this never fails."""
+    """Called as a batch grows and ends. Nothing depends on the index, so this never fails."""
     with suppress(TracefleetError):
         if len(tags := list_tags(store, batch)) <= _FEW:
             return

@@ -20,7 +20,7 @@ from tracefleet_shared.store import layout
 def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
     done = shell.run("tracefleet", "demo", env={"PATH": str(BIN)})
     assert "in memory only" in done.stderr
-    assert len(re.findall(r"succeeded +valid +usable", done.stdout)) == 4
+    assert len(re.findall(r"succeeded +valid +usable", done.stdout)) == 6
     assert not processes_naming(shell.folder)
     verdicts = shell.json("tracefleet", "verdicts", "demo")
     assert {source for verdict in verdicts for source in verdict["sources"].values()} == {"procfs"}

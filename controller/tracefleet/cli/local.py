@@ -56,7 +56,7 @@ def demo(as_json: bool) -> int:
     tell(
         f"\nThe evidence is in {home / 'store'}: bundles/{made.batch}/ and verdicts/{made.batch}/."
     )
-    tell("Next: `tracefleet compare demo --by kernel`, or `tracefleet local up` to keep a lab.")
+    tell("Next: `tracefleet compare demo --metric bandwidth`, or `tracefleet local up`.")
     return status
 
 

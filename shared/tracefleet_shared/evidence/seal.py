@@ -4,12 +4,12 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracefleet_shared.chunks import CHUNK
 from tracefleet_shared.durable import sync, write_file
 from tracefleet_shared.evidence.record import ANALYSIS
 from tracefleet_shared.evidence.verdict import FileCheck, Integrity
@@ -20,12 +20,15 @@ FILE_LIMIT = 100_000
 SEAL_LIMIT = 64 << 20
 
 # Below this size, handing a file to a thread costs more than hashing it.
-_THREADED = 1 << 20
+_SMALL = 64 << 10
+_SYNCED_SINGLY = 64
+_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NAMED = 1000
 _PLAIN = re.compile(r"(?P<hex>[0-9a-fA-F]{64}) [ *](?P<name>.+)", re.DOTALL)
 _TAGGED = re.compile(r"SHA256 ?\((?P<name>.+)\) ?= ?(?P<hex>[0-9a-fA-F]{64})", re.DOTALL)
-_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
-_UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
+_UNESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
+# A line as `seal` writes it, for a name that cannot leave the run.
+_OURS = re.compile(r"^([0-9a-f]{64})  ((?:[\w-][\w.-]*/)*[\w-][\w.-]*)$", re.MULTILINE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,7 @@ class Verification:
     seal: str | None
 
 
-def entries(run: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """All but the folders below `run`, less `analysis/` and the seal; no link is followed."""
+def _walk(run: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     folders = [""]
     while folders:
         folder = folders.pop()
@@ -48,59 +50,81 @@ def entries(run: Path) -> Iterator[tuple[str, os.stat_result]]:
                     if name != ANALYSIS:
                         folders.append(name + "/")
                 elif name != SEAL:
-                    yield name, entry.stat(follow_symlinks=False)
+                    yield name, entry
+
+
+def entries(run: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """All but the folders below `run`, less `analysis/` and the seal; no link is followed."""
+    return ((name, entry.stat(follow_symlinks=False)) for name, entry in _walk(run))
 
 
 def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def hash_file(path: str | Path, *, flush: bool = False) -> str:
-    digest = hashlib.sha256()
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        while chunk := os.read(descriptor, CHUNK // 4):
-            digest.update(chunk)
-        if flush:
-            os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-    return digest.hexdigest()
+def hash_file(path: str | Path) -> str:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hash_all(sizes: dict[str, int], hash_one: Callable[[str], str]) -> dict[str, str]:
-    large = sorted((n for n in sizes if sizes[n] >= _THREADED), key=lambda name: -sizes[name])
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        pending = pool.map(hash_one, large)
-        small = {name: hash_one(name) for name, size in sizes.items() if size < _THREADED}
-        return small | dict(zip(large, pending, strict=True))
+def _hash_all(run: Path, names: Iterable[str]) -> dict[str, str]:
+    """Small files here, with the fewest system calls; large ones on every core."""
+    digests, large = {}, {}
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
+        folder = _open_folder(run, stack)
+        for name in names:
+            descriptor = os.open(run / name if folder is None else name, _READING, dir_fd=folder)
+            try:
+                head = os.read(descriptor, _SMALL)
+                more = os.read(descriptor, 1)
+            finally:
+                os.close(descriptor)
+            if more:
+                large[name] = pool.submit(hash_file, run / name)
+            else:
+                digests[name] = hashlib.sha256(head).hexdigest()
+    return digests | {name: future.result() for name, future in large.items()}
+
+
+def _open_folder(run: Path, stack: ExitStack) -> int | None:
+    """Saves looking the whole path up for each file, where the system allows."""
+    if os.open not in os.supports_dir_fd:
+        return None
+    folder = os.open(run, os.O_RDONLY)
+    stack.callback(os.close, folder)
+    return folder
 
 
 def seal(run: Path) -> str:
     """Put every file on disk, then list them; gives the seal's digest. `run` holds no link."""
-    sizes = {name: status.st_size for name, status in entries(run)}
+    names = sorted(name for name, _ in _walk(run))
+    digests = _hash_all(run, names)
     # One sync of the file system beats thousands of single ones.
-    singly = len(sizes) <= 64
-    digests = _hash_all(sizes, lambda name: hash_file(f"{run}/{name}", flush=singly))
-    if singly:
-        for folder in {parent for name in sizes for parent in Path(name).parents[:-1]}:
-            sync(run / folder)
-    else:
+    if len(names) > _SYNCED_SINGLY:
         sync(run, whole_file_system=True)
-    listing = os.fsencode("".join(_line(name, digests[name]) for name in sorted(digests)))
+    else:
+        files = [*map(Path, names)]
+        for path in {*files, *(folder for file in files for folder in file.parents[:-1])}:
+            sync(run / path)
+    listing = os.fsencode("".join([_line(name, digests[name]) for name in names]))
     write_file(run / SEAL, [listing])
     return digest_of(listing)
 
 
 def _line(name: str, digest: str) -> str:
-    escaped = name.translate(str.maketrans(_ESCAPES))
-    return ("" if escaped == name else "\\") + f"{digest}  {escaped}\n"
+    escaped = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+    return f"{digest}  {name}\n" if escaped == name else f"\\{digest}  {escaped}\n"
 
 
 def parse(listing: bytes) -> dict[str, str]:
     """Names and their digests, or a ValueError. Stricter than `sha256sum`, which passes `../`."""
-    digests: dict[str, str] = {}
-    for number, raw in enumerate(os.fsdecode(listing).removeprefix("\ufeff").split("\n"), 1):
+    text = os.fsdecode(listing).removeprefix("\ufeff")
+    digests = {name: digest for digest, name in _OURS.findall(text)}
+    if text.endswith("\n") and len(digests) == text.count("\n"):
+        return digests
+    digests = {}
+    for number, raw in enumerate(text.split("\n"), 1):
         line = raw.removesuffix("\r")
         if not line.strip() or line.startswith("#"):
             continue
@@ -149,13 +173,13 @@ def verify(run: Path, expected: str | None = None) -> Verification:
 
 
 def _compare(run: Path, listed: dict[str, str]) -> FileCheck:
-    present = dict(entries(run))
-    sizes = {
-        name: status.st_size
-        for name, status in present.items()
-        if name in listed and stat.S_ISREG(status.st_mode)
-    }
-    digests = _hash_all(sizes, lambda name: hash_file(f"{run}/{name}"))
+    present = dict(_walk(run))
+    plain = (
+        n for n, entry in present.items() if n in listed and entry.is_file(follow_symlinks=False)
+    )
+    digests = _hash_all(run, plain)
+    if digests == listed and len(present) == len(listed):
+        return FileCheck(listed=len(listed), verified=len(listed))
     verified = {name for name, digest in digests.items() if digest == listed[name]}
 
     def named(names: set[str]) -> list[str]:

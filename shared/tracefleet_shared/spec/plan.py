@@ -58,6 +58,15 @@ class Workload(Load):
     early_exit_hint: str = ""
 
 
+_COLLECTORS_OF = {
+    "params": ("command",),
+    **dict.fromkeys(("events", "source", "scope"), ("pmu", "trace")),
+    **dict.fromkeys(("frequency", "call_graph"), ("trace",)),
+}
+# A recorded plan spells every default out.
+_UNSET: tuple[object, ...] = (None, False, [], {}, "auto", "process")
+
+
 class Stage(Spec):
     name: Name
     collector: Literal["pmu", "trace", "command"]
@@ -75,16 +84,11 @@ class Stage(Spec):
     def _suits_collector(self) -> Self:
         if (self.collector == "command") != (self.tool is not None):
             raise ValueError('collector = "command" and tool = "NAME" go together')
-        used = {
-            "params": (self.params, ("command",)),
-            "events": (self.events, ("pmu", "trace")),
-            "source": (self.source != "auto", ("pmu", "trace")),
-            "scope": (self.scope != "process", ("pmu", "trace")),
-            "frequency": (self.frequency, ("trace",)),
-            "call_graph": (self.call_graph, ("trace",)),
-        }
-        for key, (given, collectors) in used.items():
-            if given and self.collector not in collectors:
+        for key in self.model_fields_set & _COLLECTORS_OF.keys():
+            if (
+                self.collector not in (collectors := _COLLECTORS_OF[key])
+                and getattr(self, key) not in _UNSET
+            ):
                 raise ValueError(f"{key} is for the collector {' or '.join(collectors)}; remove it")
         if self.source == "procfs" and self.needs_perf:
             raise ValueError('procfs cannot record this stage; use source = "perf"')

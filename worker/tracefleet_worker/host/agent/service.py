@@ -34,14 +34,13 @@ _LAST_UPLOADS_SECONDS = 20.0
 
 
 def _advert(config: HostConfig) -> Advert:
-    offers = set(config.offers)
-    for offer, system in (("collector:perf", False), ("collector:perf-system", True)):
-        if perf_probe.problem(config, system=system):
-            break
-        offers.add(offer)
+    kinds = zip(
+        ("collector:perf", "collector:perf-system"), perf_probe.problems(config), strict=True
+    )
+    offers = config.offers | {offer for offer, problem in kinds if not problem}
     return Advert(
         tags=config.tags,
-        offers=frozenset(offers),
+        offers=offers,
         versions=host_versions(),
         hostname=socket.gethostname(),
         cpu=host_facts().cpu,

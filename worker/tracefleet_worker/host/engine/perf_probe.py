@@ -65,6 +65,12 @@ def problem(config: HostConfig, *, system: bool = False) -> str | None:
     return f"perf says: {_gist(output)}"
 
 
+def problems(config: HostConfig) -> tuple[str | None, str | None]:
+    """For one process, and system-wide; whoever may do the second may do the first."""
+    system = problem(config, system=True)
+    return system and problem(config), system
+
+
 def event_options(events: list[CountedEvent]) -> list[str]:
     names = dict.fromkeys(name for event in events for name in event.perf)
     return [word for name in names for word in ("-e", name)]

@@ -70,10 +70,10 @@ def _collectors(config: HostConfig, measuring: bool) -> Report:
     def entry(problem: str | None) -> Report:
         return {"works": None if measuring else problem is None, "reason": problem}
 
-    own = _NOT_NOW if measuring else perf_probe.problem(config)
+    own, system = (_NOT_NOW, _NOT_NOW) if measuring else perf_probe.problems(config)
     return {
         "perf": entry(own),
-        "perf-system": entry(own or perf_probe.problem(config, system=True)),
+        "perf-system": entry(system),
         "procfs": {"works": procfs.stat(procfs.lineage()[0]) is not None, "reason": None},
     }
 

@@ -46,7 +46,7 @@ if __name__ == "__main__":
         first, *later = (submit_to_start(fleet) for _ in range(21))
         figures = f"median {median(later):.1f} ms, worst {max(later):.1f} ms of 20"
         show("submit to workload start", figures, "50 ms", median(later) < 50)
-        show("the first submit of a process, imports included", f"{first:.0f} ms")
+        show("the first submit of a process, which imports Celery", f"{first:.0f} ms")
         worst = max(cancel_to_seal(fleet) for _ in range(3))
         show("cancel to sealed, SIGTERM ignored", f"{worst:.2f} s", "3 s", worst < 3)
         runs = [stage_gaps(fleet) for _ in range(3)]

@@ -29,10 +29,12 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _no_nul(text: str) -> str:
-    if "\0" in text:
+def _word(value: object) -> object:
+    if not isinstance(value, str):
+        return as_text(value)
+    if "\0" in value:
         raise ValueError("a NUL character cannot be passed to a program")
-    return text
+    return value
 
 
 def _argv(value: object) -> object:
@@ -80,8 +82,7 @@ def _number_list(value: object) -> object:
 
 Word = Annotated[
     str,
-    BeforeValidator(as_text),
-    AfterValidator(_no_nul),
+    BeforeValidator(_word),
     WithJsonSchema({"type": ["string", "number", "boolean"]}),
 ]
 Argv = Annotated[list[Word], Field(min_length=1), BeforeValidator(_argv)]

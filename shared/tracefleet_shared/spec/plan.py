@@ -33,10 +33,11 @@ class Input(Spec):
 
 class Command(Spec):
     argv: Argv
-    env: Env = {}
+    # Factories here and below: pydantic would deep-copy a literal for each of 100,000 plans.
+    env: Env = Field(default_factory=dict)
     timeout: Duration = 3600.0
-    cpus: NumberList = []
-    numa_nodes: NumberList = []
+    cpus: NumberList = Field(default_factory=list)
+    numa_nodes: NumberList = Field(default_factory=list)
 
 
 class Ready(Spec):
@@ -54,7 +55,7 @@ class Workload(Load):
     # From SIGTERM to SIGKILL, when `until` ends the workload.
     stop_timeout: Duration = 5.0
     # Programs that the workload starts, for preflight to look for.
-    requires: list[Word] = []
+    requires: list[Word] = Field(default_factory=list)
     early_exit_hint: str = ""
 
 
@@ -140,10 +141,10 @@ def _check_order(stages: list[Stage]) -> None:
 class Experiment(Spec):
     """The tables that a template and its plans have in common."""
 
-    prepare: Annotated[list[Command], Field(max_length=100)] = []
+    prepare: list[Command] = Field(default_factory=list, max_length=100)
     workload: Workload
     load: Load | None = None
-    controls: dict[Name, Word] = {}
+    controls: dict[Name, Word] = Field(default_factory=dict)
     stages: Annotated[list[Stage], Field(max_length=200)] = []
     metrics: dict[Title, MetricSpec] = {}
     analysis: AnalysisSpec = Field(default=AnalysisSpec.model_construct())

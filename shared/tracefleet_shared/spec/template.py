@@ -113,6 +113,15 @@ class Planner:
     def _compile(self, node: object, at: list[int | str]) -> Render:
         if len(at) > 8:
             raise self._fault(at, "is nested too deeply")
+        outer, self._used = self._used, set()
+        render = self._compile_node(node, at)
+        constant, self._used = not self._used, outer | self._used
+        if constant:
+            value = render({})
+            return lambda _: value
+        return render
+
+    def _compile_node(self, node: object, at: list[int | str]) -> Render:
         if isinstance(node, dict):
             table = {key: self._compile(value, [*at, key]) for key, value in node.items()}
             return lambda values: {key: render(values) for key, render in table.items()}
@@ -143,9 +152,6 @@ class Planner:
             self._check_name(name, at)
         self._used |= used - RUN_NAMES
         if _is_command_text(at):
-            if used <= RUN_NAMES:
-                joined = placeholders.join(parts)
-                return lambda _: joined
             return lambda values: placeholders.join(
                 piece for part in parts for piece in self._pieces(part, values)
             )

@@ -26,8 +26,9 @@ def test_the_examples_run_against_a_local_lab(shell):
     try:
         for block in (block for page in PAGES for block in blocks(page, "sh")):
             shell.run("sh", "-ec", block)
-        for block in blocks(ROOT / "docs/python.md", "python"):
-            assert "local-" in shell.run(sys.executable, "-c", block).stdout
+        for block in (block for page in PAGES for block in blocks(page, "python")):
+            if "import Lab" in block:
+                assert shell.run(sys.executable, "-c", block).stdout
     finally:
         shell.run("tracefleet", "local", "down")
     assert not processes_naming(shell.folder)

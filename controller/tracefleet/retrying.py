@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tracefleet import submission
 from tracefleet.links import Links
-from tracefleet.records import read_records, refresh_index
+from tracefleet.records import job_in, read_records, refresh_index
 from tracefleet.settling import settle
 from tracefleet.submission import Submission
 from tracefleet_shared import ids, inputs
@@ -66,14 +66,13 @@ def _let_stop(links: Links, batch: str) -> None:
 
 
 def _finished_job(jobs: list[Job], records: dict[int, Verdict], batch: str, number: int) -> Job:
-    if not 1 <= number <= len(jobs):
-        raise InputError(f"the batch {batch} has jobs 1 to {len(jobs)}, and no job {number}")
+    job = job_in(jobs, batch, number)
     if number not in records:
         raise InputError(
             f"the job {ids.job(batch, number)} has not finished; "
             f"if Redis has lost it, `tracefleet retry {batch}` queues it"
         )
-    return jobs[number - 1]
+    return job
 
 
 def _checked_record(path: Path, expected: str | None = None) -> tuple[RunRecord, str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tracefleet import progress
 from tracefleet.links import Links
 from tracefleet.progress import BatchStatus, JobStatus, View
-from tracefleet.records import read_records
+from tracefleet.records import job_in, read_records
 from tracefleet.settling import settle_step
 from tracefleet.submission import replaced
 from tracefleet_shared import ids
@@ -99,8 +99,7 @@ def _job_status(links: Links, batch: str, number: int, seen: View) -> JobStatus:
         return JobStatus(name, row.state, row.host, row.run, row.attempts or None, reason)
     if record := _record(links, name):
         return JobStatus(name, record.state, record.host, record.run, record.attempt, record.reason)
-    if not 1 <= number <= len(batches.read_jobs(links.store, batch)):
-        raise InputError(f"the batch {batch} has no job {number}")
+    job_in(batches.read_jobs(links.store, batch), batch, number)
     return JobStatus(name, "lost")
 
 

@@ -54,6 +54,8 @@ class Agent:
         self._token = secrets.token_hex(4)
         self._unreadable: set[str] = set()
         self._caught_up = False
+        # Runs in the outbox that are not yet reported, as they wait for a seal.
+        self._left_over: dict[str, Path] = {}
         self._rests = Rests()
 
     def work(self) -> None:
@@ -75,6 +77,8 @@ class Agent:
         """Tells whether there may be more to do."""
         if not self._caught_up:
             self._catch_up()
+        for run in [run for run, path in self._left_over.items() if (path / SEAL).exists()]:
+            self._reporter.found_sealed(run, self._left_over.pop(run))
         self._reporter.flush()
         self._wait(lambda: self._shipper.behind() < _RUNS_BEHIND)
         standing = self._ledger.standing()
@@ -107,17 +111,20 @@ class Agent:
         host = self._host
         if not all((path / SEAL).exists() for path in self._outbox.waiting().values()):
             with session(host, self._who(), wait=True), turn(host, wait=True):
-                with suppress(UnrecoveredError):
-                    ensure_recovered(host.state)
-                for run, path in self._outbox.waiting().items():
-                    if not (path / SEAL).exists() and not seal_interrupted(path, BOTH_DIED, []):
-                        self._outbox.drop(run)
+                self._seal_left_over()
         waiting = self._outbox.waiting()
         for run in self._ledger.uploading() - waiting.keys():
             self._ledger.lose_upload(run, f"the sealed run is gone from {host.config.name}'s disk")
-        for run, path in waiting.items():
-            self._reporter.found_sealed(run, path)
-        self._caught_up = True
+        self._left_over, self._caught_up = waiting, True
+
+    def _seal_left_over(self) -> None:
+        with suppress(UnrecoveredError):
+            ensure_recovered(self._host.state)
+        # A power cut can take the journal and leave the run. On a full disk it has to wait.
+        for run, path in self._outbox.waiting().items():
+            with suppress(OSError):
+                if not (path / SEAL).exists() and not seal_interrupted(path, BOTH_DIED, []):
+                    self._outbox.drop(run)
 
     def _who(self, operator: str = "tracefleet", what: str = "the worker") -> Holder:
         return Holder.now(operator, what)
@@ -170,22 +177,20 @@ class Agent:
 
     def _attempt(self, claim: Claim) -> str | None:
         """Gives the reason if trying such a job again at once would only spin."""
-        attempt = self._heartbeat.attempt = Attempt(self._host, self._ledger, claim.run)
+        attempt = Attempt(self._host, self._ledger, claim.run)
         fault = None
         try:
-            with self._host.loop.watching(attempt.check):
+            with self._heartbeat.attending(attempt), self._host.loop.watching(attempt.check):
                 fault = self._execute(claim, attempt)
         except (RunEnded, UnreachableError) as error:
             self._reporter.gave_up(claim.run, "free", fault := str(error))
         except UnrecoveredError as error:
-            # Its run is in the outbox, to be sealed and shipped once the host is put right.
+            self._left_over |= {claim.run: attempt.path} if attempt.path else {}
             self._reporter.gave_up(claim.run, "counted", fault := str(error))
         except InputError as error:
             self._outbox.drop(claim.run)
             self._reporter.gave_up(claim.run, refusal(error), str(error))
             fault = str(error) if refusal(error) == "broken" else None
-        finally:
-            self._heartbeat.attempt = None
         return fault
 
     def _execute(self, claim: Claim, attempt: Attempt) -> str | None:

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from tracefleet_shared import logs
 from tracefleet_shared.errors import TracefleetError, UnreachableError
@@ -21,11 +21,24 @@ class Heartbeat:
         self._ledger, self._on_beat = ledger, on_beat
         self._period = ttl / 3
         self._listening = Connection(ledger.connection.url, self._period + TIMEOUT)
-        self.attempt: Attempt | None = None
+        self._attempt: Attempt | None = None
+        self._cancel_heard = False
         self._obstacle = ""
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="heartbeat", daemon=True).start()
+
+    @contextmanager
+    def attending(self, attempt: Attempt) -> Iterator[None]:
+        self._attempt = attempt
+        # A cancel may have come between the claim and now, when there was nothing to tell.
+        if self._cancel_heard:
+            self._cancel_heard = False
+            self._beat_soon()
+        try:
+            yield
+        finally:
+            self._attempt = None
 
     def report(self, obstacle: str) -> bool:
         """Say why the host takes no work, or "" once it does; tells whether that is news."""
@@ -34,14 +47,14 @@ class Heartbeat:
             logs.warning("taking no work", reason=obstacle) if obstacle else logs.info(
                 "taking work"
             )
-            self.beat_soon()
+            self._beat_soon()
         return news
 
     @property
     def obstacle(self) -> str:
         return self._obstacle
 
-    def beat_soon(self) -> None:
+    def _beat_soon(self) -> None:
         with suppress(UnreachableError):
             signals.poke(self._ledger.connection, self._ledger.host)
 
@@ -59,7 +72,7 @@ class Heartbeat:
                 time.sleep(min(self._period / 4, 1))
 
     def _beat(self) -> None:
-        attempt, sent = self.attempt, time.monotonic()
+        attempt, sent = self._attempt, time.monotonic()
         beat = self._ledger.beat(attempt.run if attempt else None, self._obstacle)
         if attempt:
             attempt.heard(beat, sent)
@@ -67,8 +80,10 @@ class Heartbeat:
 
     def _listen(self) -> None:
         match signals.receive(self._listening, self._ledger.host, self._period):
+            case ["cancel"]:
+                self._cancel_heard = True
             case ["log", run, offset, reply] if offset.isdecimal():
-                attempt, data = self.attempt, b""
+                attempt, data = self._attempt, b""
                 if attempt and attempt.run == run and attempt.path and not attempt.measuring:
                     data = read_log(attempt.path, int(offset), _LOG_STEP)
                 signals.answer_with_log(self._listening, reply, data)

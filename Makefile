@@ -51,5 +51,5 @@ $(VENV)/.installed: pyproject.toml requirements.lock | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-%: pyproject.toml requirements.lock | $(BIN)/pip
-	$(INSTALL) -e '.[dev,$*]'
+	$(INSTALL) --no-compile -e '.[dev,$*]'
 	@touch $@ $(VENV)/.installed

@@ -114,12 +114,26 @@ class S3Server(Server):
             *("-volume.max=0", "-master.volumeSizeLimitMB=1024", "-volume.preStopSeconds=0"),
             f"-filer.localSocket={self.folder}/f.sock",
             f"-s3.localSocket={self.folder}/s.sock",
+            "-s3.iam.readOnly=false",
         ]
 
-    def client(self):
+    def key_with(self, policy):
+        """The variables of a new key that has only these rights."""
+        name = secrets.token_hex(4)
+        with self.client("iam") as iam:
+            iam.create_user(UserName=name)
+            made = iam.create_policy(PolicyName=name, PolicyDocument=policy)["Policy"]
+            iam.attach_user_policy(UserName=name, PolicyArn=made["Arn"])
+            key = iam.create_access_key(UserName=name)["AccessKey"]
+        return {
+            "AWS_ACCESS_KEY_ID": key["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": key["SecretAccessKey"],
+        }
+
+    def client(self, service="s3"):
         return closing(
             boto3.Session().client(
-                "s3",
+                service,
                 endpoint_url=self.env["AWS_ENDPOINT_URL"],
                 aws_access_key_id=self.env["AWS_ACCESS_KEY_ID"],
                 aws_secret_access_key=self.env["AWS_SECRET_ACCESS_KEY"],

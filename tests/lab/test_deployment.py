@@ -5,7 +5,6 @@ import json
 import re
 import signal
 import urllib.request
-from fnmatch import fnmatch
 from itertools import pairwise
 
 import psutil
@@ -14,7 +13,6 @@ import pytest
 from tests.harness.fleet import Fleet
 from tests.harness.machine import BIN, ROOT, alive, free_port, need, processes_naming, wait_for
 from tests.harness.servers import RedisServer, S3Server
-from tracefleet_shared.store import layout
 
 
 def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
@@ -188,33 +186,3 @@ def test_doctor_fails_a_store_that_takes_a_damaged_upload(shell, redis_server):
     assert {"name": "store digest check", "status": "fail"}.items() <= next(
         check for check in found if "digest" in check["name"]
     ).items()
-
-
-def test_each_roles_bucket_policy_allows_what_it_writes_and_no_more():
-    run = "0123456789ab.1.00000000"
-    job, batch = run.rpartition(".")[0], run[:12]
-    writes = {
-        "host": {layout.bundle(run), layout.commit(run)},
-        "parser": {
-            layout.verdict(job),
-            layout.report(run),
-            layout.log(run),
-            layout.earlier_verdict(job, b""),
-        },
-        "controller": {layout.verdict(job), layout.index(batch)},
-        "reader": set(),
-    }
-    submitted = {
-        layout.manifest(batch),
-        layout.job_list(batch, 1),
-        layout.named("x"),
-        layout.input_archive("a"),
-    }
-    writes["operator"] = submitted | writes["host"] | writes["controller"]
-    for role, wanted in writes.items():
-        statements = json.loads((ROOT / f"deploy/policies/{role}.json").read_text())["Statement"]
-        patterns = [r for s in statements if "s3:PutObject" in s["Action"] for r in s["Resource"]]
-        every = set().union(*writes.values())
-        assert wanted == {
-            k for k in every if any(fnmatch(f"arn:aws:s3:::BUCKET/PREFIX/{k}", p) for p in patterns)
-        }

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from contextlib import closing
 
 import psutil
@@ -13,7 +14,9 @@ from tests.harness.shell import engine_of
 from tests.lab.test_steering import holding, waiting, workload_on
 from tracefleet.reconciler import Contact
 from tracefleet_shared.evidence.seal import seal
+from tracefleet_shared.spec.host import load_host
 from tracefleet_shared.store import runs
+from tracefleet_worker.host.engine.state import State
 
 
 def local_runs(fleet, host="h1"):
@@ -67,6 +70,47 @@ def test_the_guardian_kills_an_engine_that_hangs_as_its_lease_runs_out(fleet):
     [verdict] = fleet.verdicts(batch)
     assert (verdict.good, verdict.attempt) == (True, 2)
     assert "hung" in verdict.earlier_attempts[0].reason
+
+
+def test_a_run_whose_journal_a_power_cut_took_is_still_sealed_and_shipped(fleet):
+    worker = fleet.host()
+    fleet.parser()
+    batch = fleet.submit(holding(fleet))
+    workload = psutil.Process(workload_on(fleet, "h1"))
+    engine = engine_of(worker)
+    engine.suspend(), worker.kill(), engine.kill(), workload.kill(), worker.wait()
+    State(load_host(fleet.folder / "host-h1.toml")).journal.unlink()
+    (fleet.folder / "go").touch()
+    fleet.host()
+    [verdict] = fleet.verdicts(batch)
+    assert (verdict.good, verdict.attempt) == (True, 2)
+    both = {verdict.run, verdict.earlier_attempts[0].run}
+    wait_for(lambda: set(runs.committed(fleet.store, "bundles/")) == both, "the first run")
+
+
+def test_a_cancel_between_a_claim_and_its_run_is_heard(fleet):
+    # A worker that claims, and goes on only once its heartbeat has used up the cancel's signal.
+    script = f"""
+        import pathlib, time
+        from tracefleet_worker.cli.worker import main
+        from tracefleet_worker.host.agent.heartbeat import Heartbeat
+
+        def late(self, attempt, attending=Heartbeat.attending):
+            beats, self._on_beat = [], lambda beat: beats.append(beat)
+            pathlib.Path("{fleet.folder}/claimed").touch()
+            while not (self._cancel_heard and beats):
+                time.sleep(0.01)
+            return attending(self, attempt)
+
+        Heartbeat.attending = late
+        main()
+    """
+    fleet.host(program=[sys.executable, fleet.write("late.py", script)], lease_ttl="1h")
+    fleet.parser()
+    batch = fleet.submit(holding(fleet))
+    wait_for((fleet.folder / "claimed").exists)
+    fleet.api.cancel(batch)
+    assert fleet.verdicts(batch, 60)[0].state == "cancelled"
 
 
 def test_a_redis_outage_uses_no_attempt(fleet, real_redis):

@@ -57,6 +57,9 @@ def test_the_table_shows_every_job_and_what_varies(cli, mixed):
         ("--warning any", [1], 0),
         ("--latest", [1, 2, 4, 5, 6, 7], 1),
         ("--host nobody", [], 1),
+        ("--host nobody --state not_good", [], 1),
+        ("--host h1 --latest --state not_good", [], 0),
+        ("--host h2 --state invalid", [], 1),
     ],
 )
 def test_filters_choose_the_jobs_and_the_exit_status(cli, mixed, flags, numbers, status):

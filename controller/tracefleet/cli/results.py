@@ -115,7 +115,7 @@ def verdicts(
 ) -> int:
     """Print a batch's verdicts, from the store alone.
 
-    Exits 1 unless there is a verdict to list and all are good. With no BATCH, lists the batches.
+    Exits 1 if one that it lists is not good. With no BATCH, lists the batches.
     """
     from tracefleet.formats import FORMATS
     from tracefleet.selection import parameter_filter
@@ -128,7 +128,8 @@ def verdicts(
             raise InputError("name a batch; `tracefleet batches` lists them")
         _print_batches(lab, _LISTED_BATCHES, form == "json")
         return 0
-    found, seen = lab.iter_verdicts(batch, params=parameter_filter(param), **filters), set[bool]()
+    filters["params"] = parameter_filter(param)
+    found, seen = lab.iter_verdicts(batch, **filters), set[bool]()
 
     def noted() -> "Iterator[Verdict]":
         for verdict in found:
@@ -143,6 +144,9 @@ def verdicts(
         sys.stdout.buffer.flush()
     if not seen:
         console.note("No job of the batch passes these filters.")
+        # To ask for failures and find none is good news; a mistyped host is not.
+        chosen = lab.iter_verdicts(batch, **filters | {"state": (), "warning": ()})
+        seen = {verdict.good for verdict in chosen}
     return 0 if seen == {True} else 1
 
 

@@ -153,6 +153,12 @@ def test_an_unknown_control_or_value_is_refused_before_anything_changes(bench, c
     assert not bench.runs()
 
 
+def test_a_host_with_no_controls_is_told_how_to_get_them(shell):
+    host = ("--host-config", shell.host_file("h"))
+    said = shell.run("experiment", "run", "simulated-hygon-trace", *host, status=2).stderr
+    assert 'add [controls.prefetch], or simulate = "hygon"' in said
+
+
 def test_reserved_memory_is_read_from_the_kernel_command_line():
     assert reserved_memory(r"quiet memmap=4G\$0x100000000,1M@2M memmap=64K$16M") == [
         {"start": 1 << 32, "bytes": 4 << 30},

@@ -25,9 +25,10 @@ def _control(spec: ControlSpec, env: Mapping[str, str]) -> Control:
 
 def _spec_of(config: HostConfig, name: str) -> ControlSpec:
     if (spec := config.controls.get(name)) is None:
-        raise UnfitError(
-            f"this host's file has no control {name!r}; {suggest(name, config.controls)}"
-        )
+        fix = suggest(name, config.controls) if config.controls else f"add [controls.{name}]"
+        if not config.controls and name in HostConfig(simulate="hygon").controls:
+            fix += ', or simulate = "hygon" for a rehearsal'
+        raise UnfitError(f"this host's file has no control {name!r}; {fix}")
     return bound(spec, config) if isinstance(spec, CommandControl) else spec
 
 

@@ -96,6 +96,20 @@ def test_records_straddle_compressed_pieces(inspected, kind):
     assert (found["samples"], found["complete"]) == (40_000, True)
 
 
+def test_compressed_samples_before_damage_are_counted(inspected):
+    perf = PerfFile().event()
+    found = inspected(perf.piped(b"".join(compressed(perf, perf.sample(1) * 7, 83)) + bytes(8)))
+    assert (found["samples"], found["complete"]) == (7, False)
+
+
+def test_perfs_closing_words_in_a_pipe_are_no_damage(inspected):
+    perf = PerfFile().event()
+    words = b"[ perf record: Woken up 1 times to write data ]\n[ perf record: Captured - ]\n"
+    found = inspected(perf.piped(perf.sample(1) * 7) + words)
+    assert (found["samples"], found["complete"]) == (7, True)
+    assert not inspected(perf.piped(perf.sample(1))[:-3] + words)["complete"]
+
+
 def test_compression_bomb_is_refused(inspected, monkeypatch):
     monkeypatch.setattr(perf_data, "_FREE_EXPANSION", 0)
     perf = PerfFile().event()

@@ -1,6 +1,7 @@
 """Reads what `perf record` writes, to a file or to a pipe."""
 
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -84,11 +85,17 @@ class _Reader:
         outer = RecordStream(self._header.order, lambda batch: self._take_outer(batch, inner))
         file.seek(self._header.data_start)
         left = 1 << 64 if self._header.data_size is None else self._header.data_size
-        while piece := file.read(min(BATCH_BYTES, left)):
-            left -= len(piece)
-            outer.feed(piece)
-        whole = [outer.finish(), inner.finish()]
-        if not all(whole):
+        try:
+            while piece := file.read(min(BATCH_BYTES, left)):
+                left -= len(piece)
+                outer.feed(piece)
+            whole = outer.finish()
+        except (DamagedError, zstandard.ZstdError):
+            # What was unpacked before the damage still counts.
+            with suppress(DamagedError, struct.error):
+                inner.finish()
+            raise
+        if not (inner.finish() and whole):
             self._trace.cut = self._trace.cut or "it is cut short in the middle of a record"
         elif not self._header.events:
             self._trace.cut = self._trace.cut or "it is cut short before any event is declared"

@@ -1,6 +1,7 @@
 """The parts of perf.data that describe it: the header, the events' attributes and their names."""
 
 import os
+import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ _FILE_HEADER = 104
 _SMALLEST_ATTR = 64
 _DIR_FORMAT = 24
 _NAMES_LIMIT = 32 << 20
+_CLOSING_WORDS = re.compile(rb"(?:\[ perf record: [ -~]{1,200} \]\n)+\Z")
 _USE_CLOCKID, _WRITE_BACKWARD = 25, 27
 # The fixed fields that start a sample, in order, with their bits in `sample_type`.
 _FIELDS = {
@@ -106,6 +108,7 @@ def read_header(file: BinaryIO) -> Header:
     header = Header(MAGICS[head[:8]])
     (size,) = struct.unpack_from(header.order + "Q", head, 8)
     if size == _PIPE_HEADER:
+        header.data_size = _before_closing_words(file, length) - _PIPE_HEADER
         return header
     if size < _FILE_HEADER:
         raise DamagedError(f"its header has the impossible size {size}")
@@ -114,6 +117,13 @@ def read_header(file: BinaryIO) -> Header:
     except _CutError:
         header.cut = header.cut or "it is cut short: its header points past the end of the file"
     return header
+
+
+def _before_closing_words(file: BinaryIO, length: int) -> int:
+    """Where a pipe's data ends. With `2>&1`, perf's last messages follow it."""
+    start = file.seek(max(_PIPE_HEADER, length - 1024))
+    words = _CLOSING_WORDS.search(file.read(1024))
+    return start + words.start() if words else length
 
 
 class _CutError(Exception):

@@ -131,7 +131,9 @@ def test_row_that_cannot_be_read_is_named(inspected, text, line):
     assert found["problem"].startswith(f"line {line} ")
 
 
-@pytest.mark.parametrize("text", ["", "hello\n", "a,b\n1,2\n", "12 apples\n", "\0\1\2" * 9999])
+@pytest.mark.parametrize(
+    "text", ["", "hello\n", "a,b\n1,2\n", "12 apples\n", "12,apples\n", "\0\1\2" * 9999]
+)
 def test_other_text_is_refused(inspected, text):
     with pytest.raises(InputError):
         inspected(text)
@@ -153,3 +155,100 @@ def test_what_perf_prints_here(inspected, layout, mode):
     assert faults["total"] > 10
     # Had the summary been added to the intervals, this would be twice as long.
     assert duration["total"] / 1e9 == pytest.approx(found["seconds"], rel=0.3)
+
+
+CSV = "7,,cycles,100,100.00,,\n"
+TIMED = "     1.000500000          1,200      cycles\n"
+
+
+def block(*rows, end="1.5 seconds time elapsed"):
+    return "\n".join(["", " Performance counter stats for 'x':", *rows, "", end, ""])
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "2026-01-02T03:04:05.1234567Z ",
+        "[  12.345678] ",
+        "Jan  2 03:04:05 lab perf[12]: ",
+        "2026-01-02 03:04:05,123 - INFO - ",
+        "[1,0]<stderr>:",
+        "3: ",
+        "lab-01: ",
+        "bench-1  | ",
+        "> ",
+    ],
+)
+@pytest.mark.parametrize("text", [PLAIN, CSV * 2, TIMED])
+def test_log_with_a_prefix_on_each_line(inspected, prefix, text):
+    assert inspected("".join(prefix + line for line in text.splitlines(True))) == inspected(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1.250000,task-clock\n12,page-faults,0.50%\n", {"task-clock": 1.25, "page-faults": 12}),
+        ("2.50,Joules,power/pkg/\n3,,cpu/a=1,b=2/\n", {"power/pkg/": 2.5, "cpu/a=1,b=2/": 3}),
+        ("1.000500000,7,r1c2\n2.000500000,8,r1c2\n", {"r1c2": 15}),
+        ("5,,9p:9p_req,1,100.00\n41.00,'C,temp,1,100.00\n", {"9p:9p_req": 5, "temp": 41}),
+        ("S0-D0-CLS-1,16,1200,,cycles,1,100.00,,\n", {"cycles": 1200}),
+        (block("S1-D-1-C0    1      1,200      cycles"), {"cycles": 1200}),
+        (block("   1,200 raw 0x1c2", "   7 raw 0x2c2"), {"raw 0x1c2": 1200, "raw 0x2c2": 7}),
+        (block("   1.250000      task-clock (msec)    user.slice"), {"task-clock": 1.25}),
+        (block("   1,200      cycles   <-- far too many"), {"cycles": 1200}),
+        ("7.0,,cycles,100.0,100.0,,\n", {"cycles": 7}),
+        ("1,200 cycles # 1.2 GHz\n", {"cycles": 1200}),
+        ('[\n  {\n    "counter-value": "7.0",\n    "event": "a\\/b\\/"\n  }\n]\n', {"a/b/": 7}),
+    ],
+)
+def test_rows_of_old_releases_odd_machines_and_editors(inspected, text, expected):
+    found = inspected(text)
+    assert (totals(found), found["complete"]) == (expected, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV + ",,TopdownL1 (cpu_core),100,100.00,20.1,%  tma_backend_bound\n",
+        block("S0    8      7      cycles", "S0    8      TopdownL1 (cpu_core)  #  20.1 %  tma"),
+        block("S0    8      7      cycles", "S0    8             TopdownL1    #  20.1 %  tma"),
+        "  1.000500000    7      cycles\n  1.000500000           TopdownL1   #  20.1 %  tma\n",
+        "  1.000500000    7      cycles\n     8      threads\n",
+        "10;ms;warmup;4;5\n12,cycles\n" + CSV + "Segmentation fault",
+    ],
+)
+def test_headings_of_metrics_and_look_alikes_are_no_events(inspected, text):
+    found = inspected(text)
+    assert (totals(found), found["complete"]) == ({"cycles": 7}, True)
+
+
+def test_runs_appended_in_different_layouts_all_count(inspected):
+    found = inspected(CSV + block("   7      cycles") + GOOD + GOOD_JSON + "\n")
+    assert (totals(found), found["complete"]) == ({"cycles": 28}, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        (TIMED + "     2.000500000          1,200      cyc", "cut short"),
+        (TIMED + "     2.000500000          1.2e9      cycles\n", "line 2"),
+        (block("   7      cycles", end="") + PLAIN, "cut short"),
+        (block("   1.00 msec task-clock") + block("   1,000,000      task-clock"), "msec and ns"),
+        ("result: 42" + CSV + CSV, "other text before"),
+    ],
+)
+def test_total_that_may_be_wrong_is_not_complete(inspected, text, problem):
+    assert problem in inspected(text)["problem"]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        (block("   7      cycles", end="101 +- 12 seconds time elapsed  ( +- 10.2% )"), 101),
+        ("2000000000,ns,duration_time:u,1,100.00,,\n" * 2, 2),
+        ("".join(f"{n}000000000,ns,duration_time,1,100.00,,\n" for n in (2, 3)), 5),
+    ],
+)
+def test_seconds(inspected, text, seconds):
+    found = inspected(text)
+    assert (found["seconds"], found["complete"]) == (seconds, True)

@@ -18,6 +18,10 @@ _BY_MAGIC = {packets.MAGIC: "packets"} | dict.fromkeys([*MAGICS, b"PERFFILE"], "
 _ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\x03\x04")
 
 
+class _NoStreamError(InputError):
+    pass
+
+
 def inspect(path: Path, decoder: str | None = None) -> Description:
     """What the file holds, as JSON data; an InputError if it is none of the known formats."""
     if not path.is_file():
@@ -37,20 +41,31 @@ def _recognised(path: Path) -> Description:
         raise InputError("it is empty")
     if magic.startswith(_ARCHIVES):
         raise InputError("it is compressed; unpack it first")
-    if runs := stream.decode_lines(read_lines(path)):
-        return _of_stream(runs)
-    try:
-        return _decoded(path, PERF_STAT)
-    except InputError as error:
-        raise InputError(
-            f"it is not perf.data, a packet file or STREAM output, and {error}"
-        ) from error
+    return _of_text(path)
+
+
+def _of_text(path: Path) -> Description:
+    """A log of `perf stat ./stream` holds both formats, and both are given."""
+    found: list[Description] = []
+    refusals = []
+    for decoder in (PERF_STAT, STREAM):
+        try:
+            found.append(_decoded(path, decoder))
+        except InputError as error:
+            refusals.append(error)
+    if not found:
+        counters, rates = refusals
+        if not isinstance(rates, _NoStreamError):
+            raise rates
+        raise InputError(f"it is not perf.data, a packet file or STREAM output, and {counters}")
+    problem = next(filter(None, (description["problem"] for description in found)), None)
+    return found[0] | found[-1] | {"complete": not problem, "problem": problem}
 
 
 def _decoded(path: Path, decoder: str) -> Description:
     if decoder == STREAM:
         if not (runs := stream.decode_lines(read_lines(path))):
-            raise InputError("it holds no run of STREAM")
+            raise _NoStreamError("it holds no run of STREAM")
         return _of_stream(runs)
     match find_decoder(decoder)(path):
         case Trace() as trace:
@@ -93,4 +108,11 @@ def _of_counters(counters: Counters) -> Description:
 
 
 def _of_stream(runs: list[stream.StreamRun]) -> Description:
-    return {"format": STREAM, "runs": [asdict(run) | {"validated": run.validated} for run in runs]}
+    problems = (f"run {n} {run.problem}" for n, run in enumerate(runs, 1) if run.problem)
+    problem = next(problems, None)
+    return {
+        "format": STREAM,
+        "complete": not problem,
+        "problem": problem,
+        "runs": [asdict(run) | {"validated": run.validated} for run in runs],
+    }

@@ -1,161 +1,184 @@
 """Reads what `perf stat` prints. The program's own output may be mixed in, and is passed over."""
 
 import re
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tracefleet_shared.stored import DamagedError
-from tracefleet_worker.parser.decoders.decoded import Counters, EventCount
+from tracefleet_worker.parser.decoders.decoded import Counters
 from tracefleet_worker.parser.decoders.lines import read_lines
 from tracefleet_worker.parser.decoders.perf_stat_rows import (
-    NOT_COUNTED,
+    GENERIC,
+    UNITLESS,
     CsvRows,
     Row,
     json_row,
+    resembles_text_row,
     text_row,
 )
-
-EVENT_LIMIT = 10_000
+from tracefleet_worker.parser.decoders.perf_stat_totals import Totals
+from tracefleet_worker.parser.decoders.prefixes import split_prefix
 
 _LONGEST_ROW = 4096
+_HELD_ROWS = 10_000
 _BLOCK = "Performance counter stats for"
-_ELAPSED = re.compile(r"(\d{1,9})[.,\u066b](\d{1,12})(?: \+- \S+)? +seconds time elapsed")
-# The rows of --table also start with a number.
-_TEXT_COUNT = re.compile(r"<not |\d\S* +[^\s(#%]")
-_CLOCK = re.compile(r"(?:task|cpu)-clock(?::\w+)?")
+_JSON = '"counter-value"'
+_SECONDS = re.compile(
+    r"(\d{1,9})(?:[.,\u066b](\d{1,12}))?\s+(?:\+-\s+\S+\s+)?seconds\s+(time\s+elapsed|user|sys)"
+)
+_ROW_START = re.compile(r'[\d{<"]|(?:CPU|S|N)\d')
+_COUNT = re.compile(r"\d|<not ")
 
 
 def decode(path: Path) -> Counters:
     reader = _Reader()
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in _objects_joined(enumerate(read_lines(path), 1)):
         reader.take(number, line.replace("\xa0", " "))
     return reader.finish()
 
 
+def _objects_joined(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Puts an object that jq has spread over several lines back on one."""
+    start, parts = 0, list[str]()
+    for number, line in lines:
+        if parts and len(parts) < 32 and (part := line.strip()).startswith(('"', "}")):
+            parts.append(part)
+            continue
+        if parts:
+            yield start, " ".join(parts).rstrip(",") + "\n"
+            parts = []
+        if len(line) < 32 and line.strip() == "{":
+            start, parts = number, ["{"]
+        else:
+            yield number, line
+    if parts:
+        yield start, " ".join(parts)
+
+
 class _Reader:
     def __init__(self) -> None:
-        self._counters = Counters("perf-stat", blocks=0)
+        self._totals = Totals()
         self._csv = CsvRows()
-        self._layout: str | None = None
-        self._in_block = self._had_block = False
-        self._seconds = 0.0
-        # Of the interval run being read: its latest time, and its events.
-        self._time = 0.0
-        self._timed: set[str] = set()
-        # Lines that came before the layout was known, and may turn out to be damaged rows.
+        # More than one block is open where ranks print at once, or where one was cut.
+        self._blocks = self._open_blocks = 0
+        self._layouts: set[str] = set()
+        self._prefixed: set[bool] = set()
+        # Rows that may be the program's own, until a row that is certain shares their layout.
+        self._held: deque[Row] = deque(maxlen=_HELD_ROWS)
+        self._held_by_layout: Counter[str] = Counter()
+        # Lines that came before any layout was known, and may turn out to be damaged rows.
         self._doubtful: deque[tuple[int, str]] = deque(maxlen=100)
 
     def take(self, number: int, raw: str) -> None:
-        line = raw.lstrip().rstrip("\n")
-        if line.startswith("# started on"):
-            self._end_intervals()
-        elif not line or line.startswith("#"):
-            return
-        elif len(line) > _LONGEST_ROW:
+        line, ended = raw.lstrip().rstrip("\n"), raw.endswith("\n")
+        if len(line) > _LONGEST_ROW:
             self._pass_over(number, line)
         elif _BLOCK in line:
-            self._start_block()
-        elif elapsed := _ELAPSED.match(line):
-            self._in_block = False
-            self._seconds += 0 if self._timed else float(f"{elapsed[1]}.{elapsed[2]}")
-            self._end_intervals()
+            self._blocks += 1
+            self._open_blocks += 1
+        elif not self._take_line(line, ended=ended):
+            prefix, own = split_prefix(line)
+            if not (prefix and self._take_line(own.lstrip(), ended=ended, prefixed=True)):
+                self._pass_over(number, own.lstrip())
+
+    def _take_line(self, line: str, *, ended: bool, prefixed: bool = False) -> bool:
+        """Whether the line is dealt with."""
+        if line.startswith("# started on"):
+            self._totals.end_run()
+        if line.startswith("#") or not _COUNT.search(line):
+            return _JSON not in line
+        if "seconds" in line and (seconds := _SECONDS.match(line)):
+            if seconds[3].startswith("time"):
+                self._open_blocks = max(0, self._open_blocks - 1)
+                self._totals.end_run(float(f"{seconds[1]}.{seconds[2] or 0}"))
+            return True
+        row = self._parse(line)
+        if not ended and self._is_cut(line, row):
+            self._note("it is cut short in the middle of a row")
+        elif row:
+            self._take_row(row)
+            if row.certain and row.layout not in ("text", "json"):
+                self._prefixed.add(prefixed)
         else:
-            self._take_row(number, line, ended=raw.endswith("\n"))
+            return False
+        return True
 
-    def _start_block(self) -> None:
-        if not self._had_block and not self._timed:
-            # What looked like rows before the first block was the program's output.
-            self._counters.events.clear()
-        self._counters.blocks += 1
-        self._in_block = self._had_block = True
-        self._layout = "text"
+    def _parse(self, line: str) -> Row | None:
+        if _JSON in line:
+            return json_row(line)
+        if self._open_blocks:
+            return text_row(line.rstrip(), expected=True) or self._csv.known_row(line)
+        csv = self._csv
+        return csv.known_row(line) or text_row(line.rstrip(), expected=False) or csv.new_row(line)
 
-    def _end_intervals(self) -> None:
-        self._seconds += self._time
-        self._time, self._timed = 0.0, set()
+    def _is_cut(self, line: str, row: Row | None) -> bool:
+        """Whether the file's last line, which has no line end, is only the start of a row."""
+        if not row:
+            return bool(self._layouts and not self._open_blocks and _ROW_START.match(line))
+        if row.layout == "json":
+            return not line.rstrip().endswith("}")
+        is_new = row.layout in self._layouts and row.event not in self._totals.events
+        return is_new and line.endswith(row.event) and not self._open_blocks
 
-    def _take_row(self, number: int, line: str, *, ended: bool) -> None:
-        row, whole = self._parse(line)
-        if not ended and not whole and self._layout != "text" and line[0] in '0123456789{<"CSN':
-            self._counters.problem = "it is cut short in the middle of a row"
-        elif not row:
-            self._pass_over(number, line)
-        elif row.time is not None:
-            if row.time < self._time:
-                self._end_intervals()
-            self._time = row.time
-            self._timed.add(row.event)
-            self._count(row)
-        elif row.event not in self._timed:  # Else it is --summary, repeating the intervals.
-            self._count(row)
+    def _take_row(self, row: Row) -> None:
+        if row.certain and row.layout not in self._layouts:
+            self._accept(row.layout, with_held=row.layout != "text")
+        # Text that only looks like a row is no row, however many true ones there are.
+        if row.certain or (row.layout in self._layouts and row.layout != "text"):
+            self._totals.add(row)
+        else:
+            self._held.append(row)
+            self._held_by_layout[row.layout] += 1
+
+    def _accept(self, layout: str, *, with_held: bool) -> None:
+        self._layouts.add(layout)
+        self._csv.adopt(layout)
+        if with_held:
+            held = [row for row in self._held if row.layout == layout]
+            if len(held) < self._held_by_layout[layout]:
+                self._note(f"it has over {_HELD_ROWS:,} rows that may not be perf's")
+            for row in held:
+                self._totals.add(row)
 
     def _pass_over(self, number: int, line: str) -> None:
         """Other text is no fault, but a row that is left out would make a total wrong."""
-        if '"counter-value"' in line or (self._in_block and _TEXT_COUNT.match(line)):
-            is_row = True
-        elif self._layout is None:
+        in_block = self._open_blocks > 0
+        if (
+            _JSON in line
+            or self._csv.resembles(line, self._totals.events)
+            or (
+                (in_block or "text" in self._layouts)
+                and resembles_text_row(line, expected=in_block)
+            )
+        ):
+            self._note(f"line {number} is not a row as perf writes it: {line[:120]}")
+        elif not self._layouts:
             self._doubtful.append((number, line[:_LONGEST_ROW]))
-            return
-        else:
-            is_row = self._layout == "csv" and self._csv.resembles(line, self._counters.events)
-        if is_row and not self._counters.problem:
-            self._counters.problem = f"line {number} is not a row as perf writes it: {line[:120]}"
 
-    def _parse(self, line: str) -> tuple[Row | None, bool]:
-        """The line's row, and whether it has all the fields that a row ends with."""
-        if '"counter-value"' in line:
-            self._layout = "json"
-            return json_row(line), line.rstrip().endswith("}")
-        if self._layout == "json":
-            return None, False
-        if self._layout != "text" and (row := self._csv.row(line)):
-            self._layout = "csv"
-            return row, not line.endswith(row.event)
-        if self._layout == "csv":
-            return None, False
-        row = text_row(line.rstrip(), expected=self._in_block)
-        if row and self._had_block and not self._in_block and row.time is None:
-            row = None
-        return row, row is not None
+    def _note(self, problem: str) -> None:
+        self._totals.problem = self._totals.problem or problem
 
-    def _count(self, row: Row) -> None:
-        events = self._counters.events
-        if row.event not in events:
-            if len(events) == EVENT_LIMIT:
-                raise DamagedError(f"it has more than {EVENT_LIMIT:,} events")
-            events[row.event] = EventCount(unit=row.unit)
-        event = events[row.event]
-        event.rows += 1
-        if isinstance(row.value, str):
-            event.not_counted += row.value == NOT_COUNTED
-            event.not_supported += row.value != NOT_COUNTED
-            return
-        if event.total is None:
-            event.total, event.first, event.unit = 0, row.value, _unit(row)
-        event.total += row.value
-        event.running_percent = min(event.running_percent, row.running_percent)
+    def _likeliest_layout(self) -> str | None:
+        """Where no row is certain: in a pasted excerpt, or the CSV of an old release."""
+        known = Counter(row.layout for row in self._held if GENERIC.fullmatch(row.event))
+        distinct = Counter(row.layout for row in self._held if UNITLESS not in row.layout)
+        return next((layout for layout, _ in (known or distinct).most_common(1)), None)
 
     def finish(self) -> Counters:
-        counters = self._counters
-        if self._layout == "csv":
+        totals = self._totals
+        if not self._layouts and not self._blocks and (layout := self._likeliest_layout()):
+            self._accept(layout, with_held=True)
+        if self._layouts:
             for doubtful in self._doubtful:
                 self._pass_over(*doubtful)
-        if not counters.events:
-            raise DamagedError(counters.problem or "it holds no counter rows of perf stat")
-        if self._in_block and not self._timed:
-            counters.problem = "it is cut short before the elapsed time that ends a block"
-        self._end_intervals()
-        for event in counters.events.values():
-            if isinstance(event.total, float):
-                event.total = round(event.total, 9)
-        duration = counters.events.get("duration_time", EventCount()).total
-        counters.seconds = self._seconds or (duration / 1e9 if duration else None)
-        counters.blocks = counters.blocks or 1
-        return counters
-
-
-def _unit(row: Row) -> str:
-    """With no unit, a clock is in whole nanoseconds (perf 6.17) or in msec (old releases)."""
-    if row.unit or not _CLOCK.fullmatch(row.event):
-        return row.unit
-    return "ns" if isinstance(row.value, int) else "msec"
+        if len(self._prefixed) > 1:
+            # In "result: 42" and then "7,,cycles", the prefix is none and the count is not 427.
+            self._note("only some of its rows have other text before them; write it with -o FILE")
+        if not totals.events:
+            hint = "; --metric-only and --null print none" if self._blocks else ""
+            raise DamagedError(totals.problem or f"it holds no counter rows of perf stat{hint}")
+        if self._open_blocks and not totals.in_intervals:
+            totals.problem = "it is cut short before the elapsed time that ends a block"
+        seconds = totals.finish()
+        return Counters("perf-stat", totals.events, seconds, self._blocks or 1, totals.problem)

@@ -6,6 +6,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
+# Marks the layout of a CSV that has no column for units.
+UNITLESS = " without units"
+# perf's own names, which no program is likely to print beside a number.
+GENERIC = re.compile(
+    r"(?:(?:task|cpu)-clock|(?:cpu-|ref-)?cycles|instructions|branch(?:es|-misses)"
+    r"|cache-(?:references|misses)|page-faults|context-switches)(?::\w+)?"
+)
 
 
 class Row(NamedTuple):
@@ -16,30 +23,44 @@ class Row(NamedTuple):
     running_percent: float
     # Seconds since the start, in interval mode.
     time: float | None
+    # "text", "json", or a CSV's separator.
+    layout: str
+    # Whether it has a mark that only perf would write. If not, it may be the program's output.
+    certain: bool
 
 
 _GAP = "<not (?:counted|supported)>"
 _MARKS = ".,'\u2019\u066b\u066c\xa0\u2009\u202f\ufffd"
-_GROUP = r"S\d{1,5}(?:-[A-Z]{1,3}\d{1,5}){0,4}|N\d{1,5}"
+# An id that the kernel does not tell is -1.
+_GROUP = r"S-?\d{1,5}(?:-[A-Z]{1,3}-?\d{1,5}){0,4}|N\d{1,5}"
 _ONE = r"CPU\d{1,5}|.{1,32}?-\d{1,9}"
 _DECIMAL = r"\d{1,30}(?:[.,\u066b]\d{1,20})?"
 _EXPONENT = r"(?:[eE][+-]?\d{1,2})?"
 _UNITS = {"msec", "ns", "us", "ms", "Joules", "MiB", "MB", "Bytes", "bytes", "C", "mWatts"}
+_TIME = r"\d{1,9}\.\d{9}"
 
 _NUMBER_PARTS = re.compile(r"\d+")
 _JSON_FIELD = re.compile(rf'"([\w-]{{1,40}})" *: *(?:"([^"]*)"|({_DECIMAL}{_EXPONENT}))')
 _JSON_NUMBER = re.compile(_DECIMAL + _EXPONENT)
 _JSON_VALUE = re.compile(f"{_GAP}|{_DECIMAL}{_EXPONENT}")
+# A line's time is never taken for its count.
+_TEXT_TIME = rf"(?:(?P<time>{_TIME})\s+|(?!{_TIME}\s))"
 _TEXT_ROW = re.compile(
-    rf"(?:(?P<time>\d{{1,9}}\.\d{{9}})\s+)?(?:(?:(?:{_GROUP})(?:\s+\d{{1,5}}(?=\s))?|{_ONE})\s+)??"
+    rf"{_TEXT_TIME}(?:(?:(?P<group>{_GROUP})(?P<cpus>\s+\d{{1,5}}(?=\s))?|{_ONE})\s+)??"
     rf"(?P<value>{_GAP}|\d{{1,30}}(?:[{_MARKS}]{{1,3}}\d{{1,9}}| \d{{3}}(?!\d)){{0,12}})"
     r"(?P<gap>\s+)(?P<rest>[^\s#].*)"
 )
+# The rows of --table also start with a number.
+_TEXT_COUNT = re.compile(
+    rf"{_TEXT_TIME}(?:(?:(?:{_GROUP})\s+\d{{1,5}}|CPU\d{{1,5}})\s+)?(?:<not |\d\S*\s+[^\s(#%])"
+)
+_HEADING = re.compile(r"[A-Z][a-z]\w*")
 _RUNNING = re.compile(rf"[(\[](?:scaled from)? *({_DECIMAL})%[)\]]")
-_TEXT_END = re.compile(r"\s(?:#|\( *\+-|[(\[] *\d|\(scaled)")
+_TEXT_END = re.compile(r"\s(?:#|<[-=]|\( *\+-|[(\[] *\d|\(scaled)")
 # What stands between the running time and the running percentage.
 _SEPARATOR = re.compile(r"(?<=\d)(?=(\D{1,8})\d{1,3}(?:[.,\u066b]\d\d?)?(?:\1|$))")
-_PERCENT = re.compile(r"\d{1,3}[.,]\d\d|100")
+_USUAL_SEPARATORS = ",;\t|"
+_PERCENT = re.compile(r"\d{1,3}[.,\u066b]\d\d|100(?:\.0)?")
 _SEPARATOR_LIMIT = 64
 
 
@@ -64,7 +85,7 @@ def _count(text: str) -> float | str:
 def json_row(line: str) -> Row | None:
     """Not by a JSON parser: in a decimal-comma locale, and in some releases, it is not JSON."""
     fields = {key: text or number for key, text, number in _JSON_FIELD.findall(line)}
-    value, event = fields.get("counter-value", ""), fields.get("event")
+    value, event = fields.get("counter-value", ""), fields.get("event", "").replace("\\/", "/")
     if not event or not _JSON_VALUE.fullmatch(value) or line.count('"counter-value"') > 1:
         return None
     running, time = (
@@ -72,7 +93,8 @@ def json_row(line: str) -> Row | None:
         for text in (fields.get("pcnt-running", ""), fields.get("interval", ""))
     )
     count = value if value.startswith("<") else _decimal(value)
-    return Row(event, count, fields.get("unit", ""), 100 if running is None else running, time)
+    share = 100 if running is None else running
+    return Row(event, count, fields.get("unit", ""), share, time, "json", certain=True)
 
 
 def text_row(line: str, *, expected: bool) -> Row | None:
@@ -80,75 +102,147 @@ def text_row(line: str, *, expected: bool) -> Row | None:
     if not (match := _TEXT_ROW.fullmatch(line)):
         return None
     rest = match["rest"]
-    words = _TEXT_END.split(rest, 1)[0].split()
+    unit, name, after = _text_words(_TEXT_END.split(rest, 1)[0].split(), len(match["gap"]))
+    # The number before a heading, such as TopdownL1, is that of the CPUs in the socket.
+    heading = match["group"] and not match["cpus"] and (unit or _HEADING.fullmatch(name))
+    if len(after) > 1 or not re.match(r"\d*[^\W\d]", name) or (heading and unit not in _UNITS):
+        return None
+    certain = expected or bool(match["time"])
+    commented = "#" in rest and GENERIC.fullmatch(name)
+    aligned = not after and (unit in _UNITS or len(match["gap"]) > 4 or commented)
+    if not (certain or aligned):
+        return None
+    running = _RUNNING.search(rest)
+    share = _decimal(running[1]) if running else 100
+    time = float(match["time"]) if match["time"] else None
+    return Row(name, _count(match["value"]), unit, share, time, "text", certain)
+
+
+def _text_words(words: list[str], gap: int) -> tuple[str, str, list[str]]:
+    """The unit, the event, and what follows it, which can only be a cgroup."""
     unit = ""
-    if words[1:] == ["(msec)"]:
-        unit = "msec"
-    elif words[1:] and words[1][0] != "[" and (words[0] in _UNITS or len(match["gap"]) == 1):
-        unit = words.pop(0)
+    if words[1:2] == ["(msec)"]:
+        unit = words.pop(1).strip("()")
+    elif words[1:] and words[0] == "raw" and words[1].startswith("0x"):
+        words[:2] = [" ".join(words[:2])]
+    elif words[1:] and words[1][0] != "[" and (words[0] in _UNITS or gap == 1):
+        unit = "" if GENERIC.fullmatch(words[0]) else words.pop(0)
     name, *after = words
     if after and after[0].startswith("["):
         name += f" {after.pop(0)}"
-    aligned = not after and (unit in _UNITS or len(match["gap"]) > 4)
-    if (
-        len(after) > 1
-        or not re.match(r"\d*[^\W\d]", name)
-        or not (expected or match["time"] or aligned)
-    ):
-        return None
-    running = _RUNNING.search(rest)
-    time = float(match["time"]) if match["time"] else None
-    return Row(name, _count(match["value"]), unit, _decimal(running[1]) if running else 100, time)
+    return unit, name, after
+
+
+def resembles_text_row(line: str, *, expected: bool) -> bool:
+    match = _TEXT_COUNT.match(line)
+    return bool(match and (expected or match["time"]))
+
+
+class _Patterns(NamedTuple):
+    row: re.Pattern[str]
+    # Before Linux 4.1 a row ended with its event, and before 3.14 it had no unit.
+    old_row: re.Pattern[str]
+    # A further metric, or a heading of metrics: its count is empty.
+    metric: re.Pattern[str]
 
 
 class CsvRows:
-    """Finds the separator in the first row, and keeps to it."""
+    """Finds the separator of each row, trying first those that the file has shown."""
 
     def __init__(self) -> None:
-        self._patterns: dict[str, re.Pattern[str]] = {}
-        self._separator: str | None = None
+        self._patterns: dict[str, _Patterns] = {}
+        self._separators: list[str] = []
 
-    def row(self, line: str) -> Row | None:
-        line = line.replace('"', "").lstrip()
-        candidates = [self._separator] if self._separator else [*_SEPARATOR.findall(line), ",", ";"]
-        for separator in dict.fromkeys(candidates):
-            if separator not in self._patterns and len(self._patterns) < _SEPARATOR_LIMIT:
-                self._patterns[separator] = _csv_pattern(separator)
-            if separator in self._patterns and (match := self._patterns[separator].match(line)):
-                self._separator = separator
-                row = _csv_row(match, separator)
-                return None if row.event in _UNITS else row
+    def adopt(self, layout: str) -> None:
+        separator = layout.removesuffix(UNITLESS)
+        if separator in self._patterns and separator not in self._separators:
+            self._separators.append(separator)
+
+    def known_row(self, line: str) -> Row | None:
+        for separator in self._separators:
+            if row := self._row(_unquoted(line), separator):
+                return row
         return None
+
+    def new_row(self, line: str) -> Row | None:
+        line = _unquoted(line)
+        usual = (separator for separator in _USUAL_SEPARATORS if separator in line)
+        for separator in dict.fromkeys([*usual, *_SEPARATOR.findall(line)]):
+            if separator not in self._separators and (row := self._row(line, separator)):
+                return row
+        return None
+
+    def _row(self, line: str, separator: str) -> Row | None:
+        if separator not in self._patterns:
+            if len(self._patterns) >= _SEPARATOR_LIMIT and separator not in _USUAL_SEPARATORS:
+                return None
+            self._patterns[separator] = _csv_patterns(separator)
+        patterns = self._patterns[separator]
+        if match := patterns.row.match(line):
+            row = _csv_row(match, separator)
+        elif separator in _USUAL_SEPARATORS and (match := patterns.old_row.fullmatch(line)):
+            row = _old_csv_row(match, separator)
+        else:
+            return None
+        return None if row.event in _UNITS else row
 
     def resembles(self, line: str, events: Container[str]) -> bool:
         """Whether a line that is no row has a row's event, or its running time and percentage."""
-        fields = line.replace('"', "").split(self._separator)
-        timed = any(a and _PERCENT.fullmatch(b) for a, b in pairwise(fields[3:]))
-        return len(fields) > 4 and (timed or any(field.strip() in events for field in fields))
+        line = _unquoted(line)
+        for separator in self._separators:
+            fields = line.split(separator)
+            if len(fields) > 4 and not self._patterns[separator].metric.match(line):
+                timed = any(a and _PERCENT.fullmatch(b) for a, b in pairwise(fields[3:]))
+                if timed or any(field.strip() in events for field in fields):
+                    return True
+        return False
 
 
-def _csv_pattern(separator: str) -> re.Pattern[str]:
+def _unquoted(line: str) -> str:
+    return line.replace('"', "").lstrip(" ")
+
+
+def _csv_patterns(separator: str) -> _Patterns:
     """No field is quoted, and a comma may also be a decimal mark or part of an event's name."""
     s = re.escape(separator)
-    return re.compile(
+    start = (
         rf"(?:(?:(?P<time>\d{{1,9}}[.,]\d{{3,9}})|summary){s})?"
         rf"(?:(?:(?:{_GROUP})(?:{s}\d{{1,5}})?|{_ONE}){s})??"
-        rf"(?P<value>{_GAP}|{_DECIMAL}){s}"
-        rf"(?P<unit>(?!\d+{s})(?:(?!{s})[\w/%]){{0,20}}){s}"
-        # Before Linux 4.1 a row ended with its event.
-        rf"(?:(?P<event>[^\W\d].{{0,1000}}?)(?:{s}[\d.,]{{1,8}}%)?"
-        rf"{s}\d{{1,30}}{s}(?P<running>\d{{1,3}}(?:[.,\u066b]\d\d?)?)(?:{s}|$)"
-        rf"|(?<={s}{s})(?P<bare>[A-Za-z][\w.:/=-]{{1,200}})$)"
     )
+    # With commas for both, only as many decimals as perf prints can be told from the next field.
+    number = r"\d{1,30}(?:[.\u066b]\d{1,20}|,\d\d(?:\d{4})?)?" if separator == "," else _DECIMAL
+    value = rf"(?P<value>{_GAP}|{number}){s}"
+    spread = rf"(?:{s}[\d.,]{{1,8}}%)?"
+    row = (
+        rf"{start}{value}(?P<unit>(?!\d+{s})(?:(?!{s})[\w/%']){{0,20}}){s}"
+        rf"(?P<event>(?:\d{{1,3}}(?=[A-Za-z]))?[^\W\d].{{0,1000}}?){spread}"
+        rf"{s}\d{{1,30}}(?:\.0)?{s}(?P<running>\d{{1,3}}(?:[.,\u066b]\d\d?)?)(?:{s}|$)"
+    )
+    old_row = (
+        rf"{start}{value}(?:(?P<unit>{'|'.join(sorted(_UNITS))}|){s})?"
+        rf"(?P<event>[A-Za-z][\w.:-]{{1,200}}(?:/[^/ ]{{1,800}}/\w{{0,9}})?){spread}"
+    )
+    return _Patterns(re.compile(row), re.compile(old_row), re.compile(rf"{start}{s}{s}"))
 
 
 def _csv_row(match: re.Match[str], separator: str) -> Row:
-    event = match["event"] or match["bare"]
+    event = match["event"]
     # A cgroup may follow the event, unless the separator is one that names hold too.
     if separator not in ":./-_=":
         event, *pieces = event.split(separator)
         while pieces and (event.count("/") % 2 or pieces[0].startswith("[")):
             event += separator + pieces.pop(0)
     time = _decimal(match["time"]) if match["time"] else None
-    running = _decimal(match["running"]) if match["running"] else 100
-    return Row(event, _count(match["value"]), match["unit"], running, time)
+    certain = bool(_PERCENT.fullmatch(match["running"]))
+    running = _decimal(match["running"])
+    return Row(event, _count(match["value"]), match["unit"], running, time, separator, certain)
+
+
+def _old_csv_row(match: re.Match[str], separator: str) -> Row:
+    time = _decimal(match["time"]) if match["time"] else None
+    certain = bool(re.fullmatch(_TIME, match["time"] or ""))
+    # Without the unit's column it looks like any table, so it does not pass for the other layout.
+    layout = separator if match["unit"] is not None else separator + UNITLESS
+    return Row(
+        match["event"], _count(match["value"]), match["unit"] or "", 100, time, layout, certain
+    )

@@ -54,9 +54,11 @@ def _stream_faults(runs: list[StreamRun]) -> Iterator[str]:
     if not runs:
         yield "the output holds no results of STREAM"
     for index, run in enumerate(runs, 1):
-        if not run.validated:
+        if run.problem:
+            yield f"STREAM's run {index} {run.problem}"
+        elif not run.validated:
             yield f"STREAM's run {index} {_NOT_VALIDATED[run.validation]}"
-        elif not run.rates or None in run.rates.values():
+        elif None in run.rates.values():
             yield f"STREAM's run {index} lacks a finite rate; enlarge the arrays"
 
 

@@ -9,6 +9,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto import trace
 from tracefleet_worker.pto.check import check
 from tracefleet_worker.pto.record import Request, record
+from tracefleet_worker.pto.record.cpp import entries
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 
@@ -95,6 +96,22 @@ CASES = {
     "unknown": ("TMYSTERY(v, u);", "unknown_op", "unknown_op"),
     "other_core": ("wait_flag_dev(0);", "cross_core", "cross_core"),
     "rare_branch": (LOADED + "if (u.GetValue(0) == 42.5f) TABS(v, u);", *["data_branch"] * 2),
+    "one_bit": (LOADED + "if (int(u.GetValue(0)) & 4) TABS(v, u);", *["data_branch"] * 2),
+    "large_count": ("if (*(int*)p / 1000) TABS(v, u);", *["data_branch"] * 2),
+    "difference": ("int* c = (int*)p; TASSIGN(v, c[1] - c[0]); TABS(u, v);", *["data_branch"] * 2),
+    "pointer_in_gm": ("TLOAD(u, in); **(float**)q = 0;", *["data_branch"] * 2),
+    "result_is_no_event": ("TSYNC(TLOAD(u, in)); TABS(v, u);", "raw", "raw"),
+    "ascend_c_flag": (
+        "using namespace AscendC; TLOAD(u, in);"
+        "SetFlag<HardEvent::MTE2_V>(0); WaitFlag<HardEvent::MTE2_V>(0); TABS(v, u);",
+        "",
+        "",
+    ),
+    "ninth_id": (
+        "set_flag(PIPE_V, PIPE_S, EVENT_ID8); wait_flag(PIPE_V, PIPE_S, EVENT_ID8);",
+        *["event_id"] * 2,
+    ),
+    "library_size": ("TASSIGN(u, PTO_UBUF_SIZE_BYTES - 992); TLOAD(u, in);", *["capacity"] * 2),
     "count_in_gm": (
         "for (int i = 0; i < *(int*)p; i++) pipe_barrier(PIPE_V);",
         *["data_branch"] * 2,
@@ -142,10 +159,50 @@ def test_example_is_clean(name, options, operations):
 def test_launcher_gives_the_arguments_and_the_number_of_blocks(run):
     body = "if (get_block_idx() == n) wait_flag(PIPE_V, PIPE_S, EVENT_ID0);"
     launcher = (
-        "void launch(float* a, float* b, void* stream) {\nk\n<<<8, nullptr, stream>>>(a, b, 7); }"
+        "void launch(float* a, float* b, void* stream) { rtGetC2cCtrlAddr(&a, &b);\n"
+        "k\n<<<8, nullptr, stream>>>(a, b, 7); }"
     )
     (finding,) = run(entry("k", body, ", int n") + launcher).findings
     assert (finding.entry, finding.inputs) == ("launch", {"block index": "7", "blocks": "8"})
+
+
+def test_kernel_that_a_guard_empties_is_not_clean(run):
+    (finding,) = run(entry("k", "\n#if __CCE_AICORE__ == 220\ntwice(u);\n#endif\n"), "a5").findings
+    assert (finding.kind, finding.locations[0].line) == ("not_reached", FIRST_LINE - 1)
+
+
+def test_loop_that_waits_for_data_is_incomplete(run, monkeypatch):
+    monkeypatch.setattr(trace, "MAX_INSTRUCTIONS", 1000)
+    spin = "template <class X = int> __global__ AICORE void k(X* p) noexcept { while (*p != 8) {} }"
+    assert kinds(run(spin).findings) == {"data_branch"}
+
+
+@pytest.mark.parametrize(
+    ("code", "wanted", "expected"),
+    [
+        ("using Gm = float*; ptorec_global void k(Gm p) {}", "", ["k"]),
+        (
+            "ptorec_device inline void k(float* p) {} ptorec_device inline void f(T& t) {}",
+            "",
+            ["k"],
+        ),
+        ("void f(float* p) {} void k(float* p) { f(p); } void theirs(char* s) {}", "", ["k"]),
+        (
+            "namespace n { ptorec_global void k(int* p) {} } ptorec_global void f() {}",
+            "k",
+            ["n::k"],
+        ),
+    ],
+)
+def test_entry_is_found_however_it_is_declared(code, wanted, expected):
+    found = entries.discover(code, {}, {"k", "f", "Gm"}, wanted)
+    assert [each.name for each in found] == expected
+
+
+def test_call_may_launch_and_cast(run):
+    text = entry("k", "if (get_block_idx() == 6) set_flag(PIPE_V, PIPE_S, EVENT_ID0);")
+    (finding,) = run(text, call="k<<<7>>>(reinterpret_cast<float*>(PTR), PTR)").findings
+    assert finding.inputs == {"block index": "6", "blocks": "7"}
 
 
 def test_each_core_is_compiled_with_its_own_guards(run):

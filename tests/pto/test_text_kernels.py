@@ -78,6 +78,68 @@ def test_swept_value_that_divides_by_zero_is_left_out():
         ids(body, n=0)
 
 
+@pytest.mark.parametrize(
+    ("loop", "sizes"),
+    [
+        ("%t = arith.divui %n, %k : index; scf.for %i = %c0 to %t step %c1 {", ["256", "384"]),
+        ("scf.for unsigned %i = %c0 to %n step %k {", ["1", "256", "384"]),
+    ],
+)
+def test_arguments_grow_until_a_loop_repeats(loop, sizes):
+    text = kernel(f"%k = arith.constant 128 : index; {loop}; load x; pass MTE2 V; exp x y; end")
+    recorded = trace_of(text, "a5")
+    tried = [each.inputs["n"] for each in recorded.manifest.executions if each.instructions]
+    assert [size for size in tried if size != "128"] == sizes
+    (war,) = (finding for finding in check(recorded).findings if finding.kind == "war")
+    assert war.inputs == {"n": "256"}
+    assert check(trace_of(text, "a5", n=5)).result == "clean"
+
+
+def test_ops_that_no_argument_reaches_are_named():
+    hidden = (
+        "%k = arith.constant 77 : index; %is = arith.cmpi eq, %n, %k : index; if is; load x; end"
+    )
+    (finding,) = checked(hidden).findings
+    assert (finding.kind, finding.locations[0].line) == ("not_reached", FIRST_LINE + 3)
+    partly = checked(hidden + "; load y")
+    assert (partly.result, f"k.pto:{FIRST_LINE + 3}" in partly.notes[0]) == ("clean", True)
+
+
+@pytest.mark.parametrize(("slot", "expected"), [("%c0", {"raw"}), ("%c1", set())])
+def test_slots_of_a_multi_tile_lie_apart(slot, expected):
+    type_ = "!pto.multi_tile_buf<vec, 1x256xf32, count=2>"
+    gets = (
+        f"%{t} = pto.multi_tile_get %m[{n}] : {type_} -> !T" for t, n in (("a", "%c0"), ("b", slot))
+    )
+    body = ";".join([f"%m = pto.alloc_multi_tile : {type_}", *gets, "load a; store b"])
+    assert kinds(checked(body).findings) == expected
+
+
+def test_scalars_pass_through_arrays_and_valid_shapes():
+    body = """
+    %rows, %cols = pto.get_validshape %x : !T
+    %a = pto.declare_local_array -> !pto.local_array<2x2xi32>
+    pto.local_array_set %a[%c0, %c1], %cols : !pto.local_array<2x2xi32>, i32
+    pto.local_array_set %a[%c1, %c1], %rows : !pto.local_array<2x2xi32>, i32
+    pto.print ins("%d", %rows : index)
+    %v = pto.local_array_get %a[%c0, %c1] : !pto.local_array<2x2xi32> -> i32
+    show
+    """
+    assert ids(body) == [256]
+    assert checked(body.replace("show", "")).result == "clean"
+
+
+@pytest.mark.parametrize(("valid", "expected"), [(64, set()), (65, {"waw"})])
+def test_store_is_as_wide_as_its_tile(valid, expected):
+    body = f"""
+    %t = pto.alloc_tile valid_col = {valid} : !pto.tile_buf<vec, 1x256xf32, valid=1x?>
+    %next = pto.partition_view %dst, offsets = [0, 64], sizes = [1, 256] : !G -> !G
+    store t
+    pto.tstore ins(%t : !T) outs(%next : !G)
+    """
+    assert kinds(checked(body).findings) == expected
+
+
 def test_last_block_is_tried():
     text = kernel("%v = pto.get_block_idx; pto.set_flag_dyn[<PIPE_V>, <PIPE_S>, %v]")
     recorded = record_text(text, Request(Path("k.pto"), "a5", blocks=6))
@@ -145,6 +207,7 @@ def test_event_syntax_names_pipes_by_op():
         ("pto.set_flag[<PIPE_V>, <PIPE_S>]", "takes"),
         ("scf.for %i = %c0 to %c1 { }", "expected scf.for"),
         ("func.call @kernel(%src, %dst, %n, %flag) : () -> ()", "recursive"),
+        ("cf.cond_br %flag, ^a, ^b", "only structured control flow"),
         ("pto.foo " + "(" * 500, "nested"),
     ],
 )

@@ -36,7 +36,7 @@ Longs = NDArray[np.int64]
 Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf"]
 # "add" is an atomic update, which commutes with its like. Of "scratch" an unknown part is written.
 Mode = Literal["read", "write", "add", "scratch"]
-GapKind = Literal["unknown_op", "cross_core", "data_branch", "unit_flag"]
+GapKind = Literal["unknown_op", "cross_core", "data_branch", "unit_flag", "not_reached"]
 
 Index = Annotated[int, Field(ge=0, lt=1 << 31)]
 Size = Annotated[int, Field(gt=0, le=MAX_ADDRESS)]

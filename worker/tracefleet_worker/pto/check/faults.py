@@ -87,6 +87,10 @@ _GAPS: dict[GapKind, tuple[str, str]] = {
         "{name} uses a unit flag, which orders M and FIX in a way that is not modelled",
         "review the accumulator's hand-over by hand",
     ),
+    "not_reached": (
+        "{name} never ran, and neither did any other, so nothing was checked",
+        "look at the guards around it, and at --arch, --call, --arg and -D",
+    ),
 }
 
 
@@ -227,7 +231,7 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
         # How much of a scratch tile the library uses is not known.
         scratch = tables.operand_is_scratch[operand]
         kind = "scratch_capacity" if scratch else "capacity"
-        if findings.wants(kind, key := (region.space, region.tile)):
+        if findings.wants(kind, key := (stream.execution.entry, region.space, region.tile)):
             finding = SyncFinding(
                 kind=kind,
                 severity="advice" if scratch else "fault",

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tracefleet_worker.pto.insert.conflicts import Conflicts, Op, fewer_slots
-from tracefleet_worker.pto.insert.layout import LOOPS, Block, Layout
+from tracefleet_worker.pto.insert.layout import Block, Layout
 from tracefleet_worker.pto.machine import PIPES, Pipe
+from tracefleet_worker.pto.record.ir.module import LOOPS
 from tracefleet_worker.pto.record.ir.syntax import Statement
 
 

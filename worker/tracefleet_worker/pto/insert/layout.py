@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tracefleet_worker.pto.record.ir.module import Module
+from tracefleet_worker.pto.record.ir.module import LOOPS, Module
 from tracefleet_worker.pto.record.ir.syntax import Statement
-
-LOOPS = ("scf.for", "scf.while")
 
 # The statements that enclose an op, from its entry's body inwards through calls; the op is last.
 Path = tuple[Statement, ...]

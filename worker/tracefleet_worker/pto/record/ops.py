@@ -14,9 +14,9 @@ _VECTOR: dict[str, str] = {
     "tadd tsub tmul tdiv tmax tmin tand tor tshl tshr tfmod taddc tsubc taddsc tsubsc": "",
     "tadds tsubs tmuls tdivs tmaxs tmins tands tors tshls tshrs tfmods": "",
     "tabs tneg tnot texp tlog tsqrt trecip trelu tlrelu tcmp tcmps tsubrelu tpack": "",
-    "taddreluconv tsubreluconv tpairreducesum tpartadd tpartmul tpartmax tpartmin": "",
+    "taddrelu taddreluconv tsubreluconv tpairreducesum tpartadd tpartmul tpartmax tpartmin": "",
     "tcolprod tcolmax tcolmin trowexpand tcolexpand ttri tgatherb tscatter tdequant": "",
-    "trandom thistogram mscatter": "",
+    "trandom thistogram mscatter tconcatidx": "",
     " ".join(f"tcolexpand{name}" for name in _EXPANDS.split()): "",
     " ".join(f"trowexpand{name}" for name in _EXPANDS.split()): "wrrs",
     "txor trem tprelu tpow tsort32 tsels tadddeqrelu": "wrrs",
@@ -28,7 +28,7 @@ _VECTOR: dict[str, str] = {
     "tgather": "wrrs wrrws",
     "tconcat": "wrrwrr",
     "tmrgsort": "wsrr wsrrr wsrrrr",
-    "tquant": "wrwww wrwwww",
+    "tquant tquant_mx": "wrwww wrwwww",
     "tinterleave tdeinterleave": "wwr wwrr",
 }
 _PRODUCTS = [

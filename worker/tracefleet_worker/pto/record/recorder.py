@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from hashlib import blake2b
+from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto import trace
 from tracefleet_worker.pto.machine import CUBE_PIPES, Arch, Core, Pipe
 from tracefleet_worker.pto.record import ops
-from tracefleet_worker.pto.record.operands import Operand, Tile, footprint
+from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile, footprint
 from tracefleet_worker.pto.request import LimitError
 from tracefleet_worker.pto.trace import Execution, Gap, GapKind, Kind, Line, Mode, Region, Site
 
@@ -192,6 +193,10 @@ class Recorder:
         del self._words[self._start[0] :]
         del self._addresses[self._start[1] :]
 
+    def is_idle(self) -> bool:
+        """Whether nothing but barriers has run, in any execution."""
+        return not self._gaps.rows and all(site.kind == "barrier" for site in self._sites.rows)
+
     def belongs_on(self, core: Core) -> bool:
         """False when the execution under way does only the other kind of core's work."""
         used = np.unique(np.array(self._words[self._start[0] :: 2], np.int32)).tolist()
@@ -248,6 +253,9 @@ def _touched(
 ) -> tuple[list[Operand], tuple[int, Tile] | None]:
     """The part of each operand that an op touches, and the one that its indices point into."""
     shapes = list(operands)
+    if key in ("tload", "tstore") and len(shapes) >= 2:
+        view, tile = (1, 0) if key == "tload" else (0, 1)
+        shapes[view] = _moved(shapes[view], shapes[tile])
     if len(shapes) < 2 or not isinstance(shapes[0], Tile) or not isinstance(shapes[1], Tile):
         return shapes, None
     to, source = shapes[0], shapes[1]
@@ -266,6 +274,15 @@ def _touched(
         shapes[1] = source.part(to.valid_rows, to.valid_cols)
         return shapes, (1, source)
     return shapes, None
+
+
+def _moved(view: Operand, tile: Operand) -> Operand:
+    """Each row of a load or a store is as long as the tile's valid part, not as the view's."""
+    if isinstance(view, Tensor) and isinstance(tile, Tile) and tile.row_major and not tile.boxed:
+        *rows, cols = view.shape or (0,)
+        if view.strides[-1:] == (1,) and (prod(rows), view.bits) == (tile.valid_rows, tile.bits):
+            return view._replace(shape=(*rows, min(cols, tile.valid_cols)))
+    return view
 
 
 def _accumulation(operands: Sequence[Operand], roles: str) -> tuple[int, int] | None:

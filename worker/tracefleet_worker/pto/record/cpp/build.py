@@ -11,7 +11,7 @@ from pathlib import Path
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import Core
 from tracefleet_worker.pto.record import ops
-from tracefleet_worker.pto.record.cpp import entries
+from tracefleet_worker.pto.record.cpp import entries, supplied
 from tracefleet_worker.pto.record.cpp.entries import Entry
 from tracefleet_worker.pto.record.cpp.sources import Sources
 from tracefleet_worker.pto.request import Request
@@ -48,8 +48,6 @@ _OP_LIKE = re.compile(
     r"|vector_dup|v(add|sub|mul|div|max|min|abs|exp|ln|rec|relu|r?sqrt|conv|c[a-z]+|sel|brcb"
     r"|gather|transpose|reduce|and|or|not|sh[lr]|axpy|bitsort|mrgsort)\w*"
 )
-# Library names that many kernels also define for themselves; options.hpp has them on demand.
-_OPTIONAL = frozenset({"CeilDivision", "CeilAlignment", "BLOCK_SIZE", "CCE_VL"})
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(?:\d+:)? +(.*)$", re.MULTILINE)
 
 
@@ -94,7 +92,7 @@ class Builder:
         for name in request.args:
             if not re.fullmatch(r"[A-Za-z_]\w*", name):
                 raise InputError(f"--arg {name}: not a C++ name")
-            if request.call.strip() and not re.search(rf"\b{name}\b", request.call):
+            if "(" in request.call and not re.search(rf"\b{name}\b", request.call):
                 raise InputError(f"--arg {name}: --call does not use it")
 
     def cores(self) -> list[Core]:
@@ -123,8 +121,8 @@ class Builder:
         )
         if status:
             raise self._failure(errors)
-        if not call:
-            return entries.discover(text, self.request.args)
+        if "(" not in call:
+            return entries.discover(text, self.request.args, self.sources.words, call)
         entry = entries.from_call(call)
         # The other core's half of a file may be all that a guard lets through.
         callee = re.match(r"[\w:]*?(\w+)\s*[<(]", call)
@@ -142,15 +140,17 @@ class Builder:
             raise self._failure(errors)
         return program
 
+    def has_ops(self, program: Path) -> bool:
+        """Whether any tile op is left once guards and the linker have dropped what cannot run."""
+        return "_ZN6ptorec2op" in run_tool(["nm", program], self.scratch, COMPILE_SECONDS)[1]
+
     def compile(self, core: Core, calls: Sequence[Entry]) -> None:
         (self.scratch / "driver.cpp").write_text(self._driver(calls), encoding="utf-8")
         lacking: set[str] = set()
         while True:
-            table = self._op_table(lacking - _OPTIONAL)
-            (self.scratch / "op_table.hpp").write_text(table, encoding="utf-8")
-            optional = [f"-DPTOREC_LACKS_{name}" for name in lacking & _OPTIONAL]
+            (self.scratch / "op_table.hpp").write_text(self._op_table(lacking), encoding="utf-8")
             status, _, errors = self._gxx(
-                "-c", *self._flags(core), *_CODE, *_HOOKS, *optional, "-iquote.", "driver.cpp"
+                "-c", *self._flags(core), *_CODE, *_HOOKS, "-iquote.", "driver.cpp"
             )
             more = set(filter(self._can_supply, _UNDECLARED.findall(errors))) - lacking
             if not status or not more:
@@ -163,14 +163,16 @@ class Builder:
             raise self._failure(errors)
 
     def _can_supply(self, name: str) -> bool:
-        if name in _OPTIONAL or ops.key_of(name) in ops.OPS:
+        if supplied.declaration(name, self.request.arch) or ops.key_of(name) in ops.OPS:
             return True
         called = re.compile(rf"\b{name}\s*[(<]")
         lines = (line for _, lines in self.sources.files.values() for line in lines)
         return bool(_OP_LIKE.fullmatch(name)) and any(map(called.search, lines))
 
-    def _op_table(self, unknown: set[str]) -> str:
+    def _op_table(self, lacking: set[str]) -> str:
         words = self.sources.words
+        library = {name: supplied.declaration(name, self.request.arch) for name in sorted(lacking)}
+        unknown = {name for name, text in library.items() if not text}
         known = ops.OPS | ops.SETTINGS | ops.CROSS_CORE
         # A macro may paste an op's name together; it then comes back as undeclared.
         used = {word for word in words if ops.key_of(word) in known and word.isupper()}
@@ -184,6 +186,7 @@ class Builder:
             ),
             "}",
             *(f"PTOREC_OP({name}, 0)" for name in sorted(intrinsics)),
+            *filter(None, library.values()),
         ]
         pipes = ", ".join(f"PIPE_{pipe}" for pipe in ops.EVENT_PIPES.values())
         return (
@@ -195,7 +198,7 @@ class Builder:
     def _driver(self, calls: Sequence[Entry]) -> str:
         words = self.sources.words
         standard = (name for name, used in _STANDARD.items() if words.intersection(used.split()))
-        constants = self.request.args.items() if self.request.call.strip() else ()
+        constants = self.request.args.items() if "(" in self.request.call else ()
         lines = [
             *(f"#include <{name}>" for name in standard),
             f"#include <{_HEADERS / 'record.hpp'}>",

@@ -11,6 +11,7 @@ from typing import cast
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto import trace
 from tracefleet_worker.pto.machine import PIPES, Core
+from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.cpp import log
 from tracefleet_worker.pto.record.cpp.build import COMPILE_SECONDS, Builder, run_tool
 from tracefleet_worker.pto.record.cpp.entries import Entry
@@ -23,7 +24,7 @@ from tracefleet_worker.pto.trace import Kind, Line, Trace
 _SYNC = ("set", "wait", "barrier", "get_buf", "rls_buf")
 # Other stand-ins for tile data may send a loop anywhere, so their runs are kept short.
 _VARIANT_SECONDS = 2.0
-_VARIANTS = (1, 2)
+_VARIANTS = (1, 2, 3)
 
 Emit = Callable[[Sequence[int]], None]
 
@@ -49,6 +50,10 @@ def record_cpp(request: Request) -> Trace:
             for number, entry in enumerate(entries):
                 elsewhere = any(entry in found[other] for other in found if other != core)
                 program.record(number, entry, elsewhere)
+        named = {word for word in sources.words if word.isupper() and ops.key_of(word) in ops.OPS}
+        if named and recorder.is_idle() and not any(map(builder.has_ops, programs.values())):
+            line = sources.first_use(named)
+            recorder.gap("not_reached", "this op", recorder.place([line]))
     return recorder.trace()
 
 
@@ -97,16 +102,18 @@ class _Program:
         if first.data is None:
             return self._ended_well(first)
         seconds = _VARIANT_SECONDS + 3 * (monotonic() - started)
-        limit = len(first.calls) + 10_000 if first.calls else trace.MAX_INSTRUCTIONS
-        chosen = first
-        for variant in _VARIANTS:
+        returned = first.ending[0] == "returned"
+        limit = len(first.calls) + 10_000 if returned else trace.MAX_INSTRUCTIONS
+        # Wild values would not bring to its end a kernel that the tame ones do not.
+        for variant in _VARIANTS if returned else _VARIANTS[:1]:
             other = log.run(self.path, setting._replace(variant=variant), limit, seconds)
-            if stack := _divergence(first, other):
+            if (stack := _divergence(first, other)) is not None:
                 place = self._place(stack if self._resolve(stack) else first.data)
                 self.recorder.gap("data_branch", "the kernel", place)
-            if chosen.ending[0] != "returned":
-                chosen = other if other.ending[0] == "returned" else chosen
-        return self._ended_well(chosen)
+                if not returned and other.ending[0] != "returned":
+                    self.recorder.note("A run was left out: it needs real data to reach its end.")
+                return first if returned else other
+        return self._ended_well(first)
 
     def _ended_well(self, logged: Log) -> Log:
         why, stack = logged.ending
@@ -201,7 +208,7 @@ class _Program:
 
 def _divergence(first: Log, other: Log) -> Stack | None:
     """Where two runs that differ only in their tile data part ways."""
-    if first.ending[0] != "returned" and first.ending[0] == other.ending[0]:
+    if first.ending[0] == other.ending[0] == "time":
         return None
     for ours, theirs in zip_longest(first.comparisons, other.comparisons):
         if ours != theirs:

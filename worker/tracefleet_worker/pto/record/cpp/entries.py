@@ -7,18 +7,20 @@ from itertools import count
 from typing import NamedTuple
 
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_worker.pto.record.cpp.sources import code_of
+from tracefleet_worker.pto.record.cpp.sources import code_of, portable
 
 # What the preprocessor is told to leave in place of the two keywords.
 MARKS = ("-D__global__=ptorec_global", "-DAICORE=ptorec_device", "-D__aicore__=ptorec_device")
 
 _PARAMETERS = r"\(((?:[^()]|\([^()]*\))*)\)"
-_DEFINITION = re.compile(rf"\bvoid\s+(?:ptorec_\w+\s+)*(\w+)\s*{_PARAMETERS}\s*\Z")
+_DEFINITION = re.compile(rf"\bvoid\s+(?:ptorec_\w+\s+)*(\w+)\s*{_PARAMETERS}\s*(?:noexcept\s*)?\Z")
 _INSTANCE = re.compile(
     rf"\btemplate\s+(?:ptorec_\w+\s+)*void\s+([\w:]+\s*<.*>)\s*{_PARAMETERS}\s*\Z", re.S
 )
 _ATTRIBUTE = re.compile(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)")
 _POINTER = re.compile(r"[*\[]|\b(GM_ADDR|aclrtStream)\b")
+_POINTER_ALIAS = re.compile(r"\busing\s+(\w+)\s*=[^;]*\*\s*;|\btypedef\b[^;(]*\*\s*(\w+)\s*;")
+_TEMPLATE = re.compile(r"\btemplate\b(?:\s*<([^<>]*)>)?")
 
 
 class Entry(NamedTuple):
@@ -31,6 +33,10 @@ class _Function(NamedTuple):
     name: str
     parameters: str
 
+    @property
+    def word(self) -> str:
+        return self.name.partition("<")[0].rpartition(":")[2].strip()
+
 
 def _fresh(name: str) -> str:
     return f'::ptorec::Pointer("{name}")'
@@ -38,28 +44,46 @@ def _fresh(name: str) -> str:
 
 def from_call(call: str) -> Entry:
     call = " ".join(call.split()).rstrip("; ")
-    if "(" not in call:
-        raise InputError(f"--call {call}: write a whole call, such as {call}(PTR, PTR, 4)")
     numbers = count(1)
-    return Entry(call, re.sub(r"\bPTR\b", lambda _: _fresh(f"PTR{next(numbers)}"), call))
+    # A fresh buffer converts to any pointer, but is not one to reinterpret.
+    code = re.sub(r"\breinterpret_cast(?=\s*<[^()]*>\s*\(\s*PTR\s*\))", "static_cast", call)
+    return Entry(call, re.sub(r"\bPTR\b", lambda _: _fresh(f"PTR{next(numbers)}"), portable(code)))
 
 
-def discover(preprocessed: str, args: dict[str, str]) -> list[Entry]:
-    """Explicit instantiations and plain __global__ functions; else launchers; else device roots."""
+def discover(preprocessed: str, args: dict[str, str], own: set[str], wanted: str) -> list[Entry]:
+    """The function named `wanted`, or else all entries. `own` holds the words of the kernel."""
     code = _ATTRIBUTE.sub("", code_of(re.sub(r"^#.*", "", preprocessed, flags=re.MULTILINE)))
+    aliases = own & {a or b for a, b in _POINTER_ALIAS.findall(code)}
     found: defaultdict[str, list[_Function]] = defaultdict(list)
     for role, function in _functions(code):
-        found[role].append(function)
+        if function.word in own or role != "plain":
+            spelled = re.sub(r"\w+", lambda w: w[0] + "*" * (w[0] in aliases), function.parameters)
+            found[role].append(function._replace(parameters=spelled))
     launchers = found["instance"] or found["launcher"]
-    # A launcher may be what supplies a kernel's scalars.
-    direct = [f for f in found["global"] if not _missing(f, args) or _is_root(f, code)]
-    if found["instance"] or len(direct) < len(found["global"]) or not direct:
-        direct = [*launchers, *direct] if launchers else found["global"]
-    functions = direct or [function for function in found["device"] if _is_root(function, code)]
+    if wanted:
+        every = dict.fromkeys(function for each in found.values() for function in each)
+        functions = [f for f in every if wanted in (f.name, f.word)]
+    else:
+        functions = _entries(found, launchers, code, args)
     names = {name for function in (*functions, *launchers) for name, _ in _parameters(function)}
     for name in args.keys() - names if functions else ():
         raise InputError(f"--arg {name}: no entry has such a parameter; {suggest(name, names)}")
     return [_entry(function, args) for function in functions]
+
+
+def _entries(
+    found: dict[str, list[_Function]], launchers: list[_Function], code: str, args: dict[str, str]
+) -> list[_Function]:
+    """Explicit instantiations and plain __global__ functions; else launchers; else roots."""
+    # A launcher may be what supplies a kernel's scalars.
+    direct = [f for f in found["global"] if not _missing(f, args) or _is_root(f, code)]
+    if found["instance"] or len(direct) < len(found["global"]) or not direct:
+        direct = [*launchers, *direct] if launchers else found["global"]
+    for role in ("device", "inline", "plain"):
+        roots = (f for f in found[role] if _is_root(f, code))
+        # A helper that nobody calls is no kernel, and most take tiles or nothing.
+        direct = direct or [f for f in roots if role == "device" or "*" in f.parameters]
+    return direct
 
 
 def _functions(code: str) -> Iterator[tuple[str, _Function]]:
@@ -78,19 +102,26 @@ def _functions(code: str) -> Iterator[tuple[str, _Function]]:
         elif end == "{":
             space = re.search(r"\bnamespace\s+([\w:]+)\s*\Z", head)
             scopes.append(f"{space[1]}::" if space else "")
-            if re.search(r"\btemplate\b", head) or not (match := _DEFINITION.search(head)):
+            if _needs_arguments(head) or not (match := _DEFINITION.search(head)):
                 continue
-            function = _Function(prefix + match[1], match[2])
+            function = _Function(prefix + match[1] + "<>" * bool(_TEMPLATE.search(head)), match[2])
             if "ptorec_global" in head:
                 yield "global", function
             elif "ptorec_device" not in head:
                 scopes[-1] = function
-            elif "inline" not in head:
-                yield "device", function
+                yield "plain", function
+            else:
+                yield "inline" if "inline" in head else "device", function
+
+
+def _needs_arguments(head: str) -> bool:
+    """Whether it is a template, and has a parameter with no default."""
+    template = _TEMPLATE.search(head)
+    return template is not None and not all("=" in p for p in (template[1] or "").split(","))
 
 
 def _is_root(function: _Function, code: str) -> bool:
-    return len(re.findall(rf"\b{function.name.rpartition(':')[2]}\b", code)) == 1
+    return len(re.findall(rf"\b{function.word}\b", code)) == 1
 
 
 def _missing(function: _Function, args: dict[str, str]) -> list[str]:
@@ -120,4 +151,6 @@ def _entry(function: _Function, args: dict[str, str]) -> Entry:
             f"give --call '{function.name}({example})' or --arg {missing[0]}=VALUE"
         )
     passed = (_fresh(name) if pointer else f"({args[name]})" for name, pointer in parameters)
-    return Entry(function.name, f"{function.name}({', '.join(passed)})")
+    # Called through its address, a template takes its defaults and deduces nothing.
+    callee = f"(+{function.name})" if function.name.endswith("<>") else function.name
+    return Entry(function.name, f"{callee}({', '.join(passed)})")

@@ -7,6 +7,7 @@ from pathlib import Path
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.record.source import read_source
 from tracefleet_worker.pto.request import Request
+from tracefleet_worker.pto.trace import Line
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^">\n]+)[">]', re.MULTILINE)
 # The vendor's headers, which the record-only header stands in for.
@@ -65,7 +66,7 @@ class Sources:
         """Copy one file; give the headers of the kernel's own that it includes."""
         copy, code = self._copy_of(path), code_of(text)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(_portable(text, code) + "\n", encoding="utf-8")
+        copy.write_text(portable(text) + "\n", encoding="utf-8")
         root = next((root for root in self._roots if path.is_relative_to(root)), path.parent)
         self.files[str(copy)] = path.relative_to(root).as_posix(), text.split("\n")
         self.words.update(re.findall(r"[A-Za-z_]\w*", code))
@@ -82,14 +83,24 @@ class Sources:
                 headers.add(Path(os.path.normpath(folder / name)))
         return headers
 
+    def first_use(self, words: set[str]) -> Line:
+        """The first line of code that has one of the kernel's `words`."""
+        return next(
+            Line(name, number, 0, lines[number - 1])
+            for name, lines in self.files.values()
+            for number, code in enumerate(code_of("\n".join(lines)).split("\n"), 1)
+            if words.intersection(re.findall(r"[A-Za-z_]\w*", code))
+        )
+
     def line(self, path: str, number: int) -> tuple[str, str] | None:
         """The name and text to show for a line of a copy; None if it is not the kernel's."""
         name, lines = self.files.get(os.path.normpath(path), ("", []))
         return (name, lines[number - 1]) if 0 < number <= len(lines) else None
 
 
-def _portable(text: str, code: str) -> str:
+def portable(text: str) -> str:
     """Rewrite `kernel<<<blocks, ...>>>(...)` and other dialect, keeping every line where it is."""
+    code = code_of(text)
     pieces: list[str] = []
     done = 0
     for launch in _LAUNCH.finditer(code):

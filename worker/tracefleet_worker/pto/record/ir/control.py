@@ -1,6 +1,7 @@
 """Blocks, branches, loops and calls. Statements are translated to closures once, then run."""
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple
 
 from tracefleet_shared.errors import InputError
@@ -100,7 +101,7 @@ class Translator:
             return structured[op](statement, scope)
         if op in CALLS:
             return self.call(statement, scope)
-        if op == "^" or op.startswith("cf."):
+        if op == "^" or (op.startswith("cf.") and op != "cf.assert"):
             raise InputError("only structured control flow is supported: scf.for, if and while")
         if op.startswith(("arith.", "math.")):
             return scalars.translate(statement, scope)
@@ -146,7 +147,7 @@ class Translator:
         results = [scope.define(name) for name in statement.results]
         _agree(carried, yielded, results or carried)
         certain = sum(map(instructions.is_instruction, statement.regions[0]))
-        on_data = scope.on_data(statement)
+        on_data, size = scope.on_data(statement), _size(statement)
 
         def trips() -> range:
             start, stop, stride = (frame[slot] for slot in bounds)
@@ -157,13 +158,17 @@ class Translator:
                 raise UndefinedError(f"the step is {stride}, so the loop would be endless")
             if machine.probe and not constant:
                 stop = max(stop, start + _PROBED_TRIPS * stride)
-            machine.recorder.require_room(certain * ((stop - start) // stride))
+            if machine.fuel == inf:
+                machine.recorder.require_room(certain * ((stop - start) // stride))
+            if not machine.probe:
+                made = -((start - stop) // stride)
+                machine.trips[statement] = max(made, machine.trips.get(statement, 0))
             return range(start, stop, stride)
 
         def step() -> None:
             _copy(frame, initial, carried)
             for frame[index] in trips():
-                machine.watch()
+                machine.watch(size)
                 run()
                 if carried:
                     _copy(frame, yielded, carried)
@@ -187,7 +192,7 @@ class Translator:
         results = [scope.define(name) for name in statement.results]
         _agree(carried, after.results)
         _agree(passed, before.results[1:])
-        on_data = scope.on_data(statement)
+        on_data, size = scope.on_data(statement), _size(statement)
 
         def goes_on(trip: int) -> bool:
             before.run()
@@ -200,11 +205,13 @@ class Translator:
             _copy(frame, initial, carried)
             trip = 0
             while goes_on(trip):
-                machine.watch()
+                machine.watch(size)
                 _copy(frame, before.results[1:], passed)
                 after.run()
                 _copy(frame, after.results, carried)
                 trip += 1
+            if not machine.probe:
+                machine.trips[statement] = max(trip, machine.trips.get(statement, 0))
             _copy(frame, before.results[1:], results)
 
         return step
@@ -234,10 +241,14 @@ class Translator:
 
 def loop_header(statement: Statement) -> list[str]:
     """The index, start, stop and step of an scf.for."""
-    header = statement.items[:7]
+    header = [item for item in statement.items[:8] if item != "unsigned"][:7]
     if len(header) < 7 or header[1::2] != ["=", "to", "step"]:
         raise InputError("expected scf.for %i = %start to %stop step %step")
     return [str(item) for item in header[::2]]
+
+
+def _size(loop: Statement) -> int:
+    return 1 + sum(map(len, loop.regions))
 
 
 def _bindings(group: Item | None, outer: Scope, inner: Scope) -> tuple[list[int], list[int]]:

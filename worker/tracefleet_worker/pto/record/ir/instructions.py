@@ -16,12 +16,14 @@ from tracefleet_worker.pto.record.recorder import Call, Plan
 from tracefleet_worker.pto.trace import Kind
 
 _CROSS_CORE = re.compile(
-    r"pto\.(sync\.(set|wait)|syncall|(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?)"
+    r"pto\.(sync\.(set|wait)|syncall|(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?"
+    r"|(set|wait)_(cross|intra)_block)"
 )
-# They describe things to the compiler, and nothing runs on a pipe.
+# They describe things to the compiler or serve debugging, and nothing runs on a pipe.
 _DECLARATIONS = re.compile(
     r"memref\.dealloc|alias|pto\.(set_ffts|reserve_buffer|import_reserved_buffer"
-    r"|ai[cv]_initialize_pipe|initialize_l2(g2)?l_pipe|tget_scale_addr)"
+    r"|ai[cv]_initialize_pipe|initialize_l2(g2)?l_pipe|tget_scale_addr"
+    r"|print|trap|cmo\.cacheinvalid)|cf\.assert"
 )
 _ELEMENT_OPS = {
     **dict.fromkeys(["pto.tgetval", "pto.load_scalar", "memref.load"], "load_scalar"),
@@ -50,7 +52,7 @@ def translate(statement: Statement, scope: Scope) -> Step | None:
 def is_instruction(statement: Statement) -> bool:
     """Whether a statement adds to the trace each time that it runs."""
     name = statement.op.removeprefix("pto.")
-    return ops.key_of(name) in ops.OPS or (name in _SYNC and "eventid" not in name)
+    return ops.key_of(name) in ops.OPS or (name in _SYNC and "array" not in name)
 
 
 def _opaque_results(statement: Statement, scope: Scope) -> None:
@@ -94,7 +96,8 @@ def _tile_op(statement: Statement, scope: Scope) -> Step:
         atomic="atomic_add" in attributes,
         unit_flag=bool(re.search(r"phase[ <]+(partial|final)", attributes, re.IGNORECASE)),
     )
-    frame, recorder, on_data = scope.machine.frame, scope.machine.recorder, scope.on_data(statement)
+    machine, on_data = scope.machine, scope.on_data(statement)
+    frame, recorder = machine.frame, machine.recorder
     slots, windowed = outs + ins, name in ops.WINDOWED
     plans: dict[tuple[Operand, ...], Plan] = {}
     _opaque_results(statement, scope)
@@ -107,6 +110,7 @@ def _tile_op(statement: Statement, scope: Scope) -> Step:
         return plans[shapes]
 
     def step() -> None:
+        machine.reached.add(statement)
         refs = [ref for slot in slots if type(ref := frame[slot]) is Ref]
         addresses = [ref.address for ref in refs]
         indices = [n for slot in ins if type(n := frame[slot]) is not Ref] if windowed else []
@@ -138,6 +142,7 @@ def _element(statement: Statement, scope: Scope) -> Step:
     _opaque_results(statement, scope)
 
     def step() -> None:
+        scope.machine.reached.add(statement)
         ref, *indices = (frame[slot] for slot in slots)
         if ref is None or ref.address is None or None in indices:
             on_data()
@@ -231,15 +236,19 @@ def _buffer(statement: Statement, scope: Scope) -> Step:
     return _with_id(statement, scope, site, arguments[1])
 
 
-def _id_array(statement: Statement, scope: Scope) -> Step:
+def _array(statement: Statement, scope: Scope) -> Step:
     frame, slots = scope.machine.frame, scope.operands(statement)
     result = scope.result(statement) if statement.results else None
 
     def step() -> None:
-        if result is None:
-            frame[slots[0]][frame[slots[1]]] = frame[slots[2]]
+        array, *rest = [frame[slot] for slot in slots] or [None]
+        if result is not None:
+            frame[result] = array.get(tuple(rest)) if slots else {}
+        elif None in rest[:-1]:
+            # Tile data chose the element, so any of them may have changed.
+            array.clear()
         else:
-            frame[result] = frame[slots[0]].get(frame[slots[1]]) if slots else {}
+            array[tuple(rest[:-1])] = rest[-1]
 
     return step
 
@@ -249,5 +258,6 @@ _SYNC: dict[str, Callable[[Statement, Scope], Step | None]] = {
     **dict.fromkeys(["record_event", "wait_event"], _flag),
     **dict.fromkeys(["barrier", "barrier_sync", "pipe_barrier"], _barrier),
     **dict.fromkeys(["get_buf", "rls_buf", "get_buf_dyn", "rls_buf_dyn"], _buffer),
-    **dict.fromkeys(["declare_eventid_array", "eventid_array_get", "eventid_array_set"], _id_array),
+    **dict.fromkeys(["declare_eventid_array", "eventid_array_get", "eventid_array_set"], _array),
+    **dict.fromkeys(["declare_local_array", "local_array_get", "local_array_set"], _array),
 }

@@ -186,14 +186,37 @@ def _part(statement: Statement, scope: Scope) -> Step:
     return _derived(statement, scope, offsets + sizes + steps, derive)
 
 
+def _slot(statement: Statement, scope: Scope) -> Step:
+    """One of the tiles that `alloc_multi_tile` lays end to end."""
+
+    def derive(tile: Tile, address: int, slot: list[int]) -> Ref:
+        return Ref(tile, address + slot[0] * tile.rows * tile.cols * tile.bits // 8)
+
+    return _derived(statement, scope, scope.operands(statement, 2)[1:], derive)
+
+
+def _valid_shape(statement: Statement, scope: Scope) -> Step:
+    frame, base = scope.machine.frame, _first(statement, scope)
+    results = [scope.define(name) for name in statement.results]
+    skipped = int(statement.op.endswith("cols"))
+
+    def step() -> None:
+        ref = frame[base]
+        sizes = (ref.shape.valid_rows, ref.shape.valid_cols) if ref else (None, None)
+        for result, size in zip(results, sizes[skipped:], strict=False):
+            frame[result] = size
+
+    return step
+
+
 def _dimension(statement: Statement, scope: Scope) -> Step:
     frame, (base, index) = scope.machine.frame, scope.operands(statement, 2)
-    result = scope.result(statement)
+    result, field = scope.result(statement), "strides" if "stride" in statement.op else "shape"
 
     def step() -> None:
         ref = frame[base]
         known = ref is not None and ref.address is not None and isinstance(ref.shape, Tensor)
-        frame[result] = ref.shape.shape[frame[index]] if known else None
+        frame[result] = getattr(ref.shape, field)[frame[index]] if known else None
 
     return step
 
@@ -206,6 +229,11 @@ TRANSLATORS: dict[str, Callable[[Statement, Scope], Step]] = {
     **dict.fromkeys(["pto.make_tensor_view", "memref.reinterpret_cast"], _view),
     **dict.fromkeys(["pto.partition_view", "pto.subview", "pto.subset", "memref.subview"], _part),
     **dict.fromkeys(["pto.get_tensor_view_dim", "memref.dim"], _dimension),
+    **dict.fromkeys(["pto.tile_valid_rows", "pto.tile_valid_cols"], _valid_shape),
+    "pto.get_validshape": _valid_shape,
+    "pto.get_tensor_view_stride": _dimension,
+    "pto.alloc_multi_tile": _allocate,
+    "pto.multi_tile_get": _slot,
     "pto.tassign": _assign,
     "pto.set_validshape": _set_valid,
     "pto.addptr": _add_pointer,

@@ -10,6 +10,7 @@ from tracefleet_worker.pto.machine import Core
 from tracefleet_worker.pto.record.ir.syntax import Source, Statement, parse, split, words
 
 CALLS = ("func.call", "call")
+LOOPS = ("scf.for", "scf.while")
 
 
 def symbol(statement: Statement) -> str:

@@ -51,6 +51,7 @@ _FLOAT: dict[str, Callable[..., float]] = {
     "addf": operator.add,
     "subf": operator.sub,
     "mulf": operator.mul,
+    "divf": operator.truediv,
     "negf": operator.neg,
     "extf": float,
     "truncf": float,
@@ -170,7 +171,7 @@ def _floating(statement: Statement, scope: Scope, function: Callable[..., float]
         if function and results:
             try:
                 frame[results[0]] = function(*(frame[operand] for operand in operands))
-            except (TypeError, ValueError, OverflowError):
+            except (TypeError, ValueError, ArithmeticError):
                 frame[results[0]] = None
 
     return step

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 from time import monotonic
 from typing import Literal
 
@@ -41,8 +42,16 @@ class Machine:
     guessed: bool = False
     probe: Probe | None = None
     tiles: int = 0
+    # The tile ops that have run, and the most trips that each loop has made.
+    reached: set[Statement] = field(default_factory=set)
+    trips: dict[Statement, int] = field(default_factory=dict)
+    # How many more statements loops may run, while larger arguments are tried.
+    fuel: float = inf
 
-    def watch(self) -> None:
+    def watch(self, statements: int = 1) -> None:
+        self.fuel -= statements
+        if self.fuel < 0:
+            raise UndefinedError("these arguments are too large")
         self.recorder.require_room()
         if monotonic() > self.deadline:
             raise LimitError.of_time(self.time_limit)

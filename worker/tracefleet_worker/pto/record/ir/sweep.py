@@ -11,12 +11,14 @@ from time import monotonic
 
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_worker.pto.machine import Core
+from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.ir.control import Block, SkippedInputs, Translator
 from tracefleet_worker.pto.record.ir.memory import private_tile
-from tracefleet_worker.pto.record.ir.module import Function, Module
+from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module
 from tracefleet_worker.pto.record.ir.scalars import wrapped
 from tracefleet_worker.pto.record.ir.scope import Machine, Probe, Scope
-from tracefleet_worker.pto.record.ir.syntax import Source, values
+from tracefleet_worker.pto.record.ir.sizes import larger_inputs
+from tracefleet_worker.pto.record.ir.syntax import Source, Statement, values
 from tracefleet_worker.pto.record.ir.values import Ref, integer_bits, shape_of
 from tracefleet_worker.pto.record.operands import Tensor, Tile
 from tracefleet_worker.pto.record.recorder import Recorder
@@ -26,6 +28,9 @@ from tracefleet_worker.pto.trace import Trace
 SWEEP = (0, 1, 2, 3, 5)
 MAX_COMBINATIONS = 625
 _SAMPLED = 250
+# Statements that one try at larger arguments may run, and all of the tries together.
+_RUN_FUEL = 200_000
+_SEARCH_FUEL = 1_000_000
 
 # One way to set an argument, or the block: pairs of name and value.
 _Choice = dict[str, int]
@@ -69,6 +74,13 @@ class _Entry:
         except InputError as error:
             raise machine.source.error(function.statement.start, str(error)) from None
         self.body: Block = Translator(function).block(function.body or [], scope)
+        uses = Counter(name for each in function.statement.walk() for name in values(each.items))
+        # The integer parameters that the kernel uses and the caller did not set.
+        self.open = [
+            name
+            for name, (_, type_) in self.scalars.items()
+            if integer_bits(type_) and name not in self.given and uses[f"%{name}"] > 1
+        ]
 
     def _bind(self, name: str, type_: str, slot: int) -> None:
         shape = shape_of(type_)
@@ -95,11 +107,8 @@ class _Entry:
         return cores or ["any"]
 
     def axes(self) -> Iterator[list[_Choice]]:
-        uses = Counter(name for s in self.function.statement.walk() for name in values(s.items))
-        for name, (_, type_) in self.scalars.items():
-            bits = integer_bits(type_)
-            if bits and name not in self.given and uses[f"%{name}"] > 1:
-                yield [{name: value} for value in (SWEEP if bits > 1 else (0, 1))]
+        for name in self.open:
+            yield [{name: value} for value in ((0, 1) if self.scalars[name][1] == "i1" else SWEEP)]
         asked = {statement.op for statement in self.statements}
         if asked & {"pto.get_block_idx", "pto.get_block_num"}:
             blocks = self.request.block_choices()
@@ -118,7 +127,7 @@ class _Entry:
             )
         skipped: list[SkippedInputs] = []
         for row, core in product(rows, self.cores()):
-            inputs = {name: value for choice in row for name, value in choice.items()}
+            inputs = _joined(row)
             try:
                 self.execute(core, inputs)
             except SkippedInputs as error:
@@ -133,8 +142,57 @@ class _Entry:
         if skipped:
             reason = str(skipped[0]).partition("\n")[0]
             machine.recorder.note(f"Some swept arguments were left out: {reason}.")
+        self.grow([_joined(row) for row in (rows[0], rows[-1])])
+        self.note_unreached()
 
-    def execute(self, core: Core, inputs: _Choice) -> None:
+    def grow(self, ends: list[_Choice]) -> None:
+        """Add executions with larger arguments, if the sweep left a loop short of two trips."""
+        machine = self.machine
+        names = [name for name in self.open if (integer_bits(self.scalars[name][1]) or 0) >= 32]
+        loops = [s for s in self.statements if s.op in LOOPS and any(map(_is_op, s.walk()))]
+        swept, reached, spare = machine.trips, machine.reached, _SEARCH_FUEL
+
+        def coverage() -> int:
+            trips = (max(swept.get(loop, 0), machine.trips.get(loop, 0)) for loop in loops)
+            return bool(reached or machine.reached) + sum(min(count, 2) for count in trips)
+
+        def run(sizes: _Choice, fuel: int, keep: bool) -> bool:
+            """Nobody asked for these sizes, so it is no error if the kernel cannot take them."""
+            machine.fuel = fuel
+            try:
+                for end, core in product(ends, self.cores()):
+                    self.execute(core, end | sizes, keep)
+            except InputError:
+                machine.recorder.abandon()
+                return False
+            return True
+
+        def score(sizes: _Choice) -> int | None:
+            nonlocal spare
+            machine.trips, machine.reached, fuel = {}, set(), min(spare, _RUN_FUEL)
+            ended = run(sizes, fuel, keep=False)
+            spare -= fuel - int(machine.fuel)
+            return None if machine.fuel < 0 else coverage() * ended
+
+        if names and any(map(_is_op, self.statements)):
+            found = larger_inputs(names, score, coverage(), 1 + 2 * len(loops))
+            machine.reached = reached
+            for sizes in found:
+                run(sizes, 4 * _RUN_FUEL, keep=True)
+
+    def note_unreached(self) -> None:
+        machine = self.machine
+        missed = [each for each in self.statements if _is_op(each) and each not in machine.reached]
+        if missed and self.open and not machine.reached:
+            machine.recorder.gap("not_reached", missed[0].op, Scope(machine).place(missed[0]))
+        elif missed:
+            where = machine.source.where(missed[0].start)
+            machine.recorder.note(
+                f"@{self.function.name}: {len(missed):,} of its tile ops never ran with these "
+                f"inputs, the first at {where}."
+            )
+
+    def execute(self, core: Core, inputs: _Choice, keep: bool = True) -> None:
         machine = self.machine
         machine.core, machine.guessed = core, False
         machine.block = {
@@ -155,9 +213,19 @@ class _Entry:
             except SkippedInputs:
                 machine.recorder.abandon()
                 raise
-            machine.recorder.finish(self.function.name, core, shown)
+            if keep:
+                machine.recorder.finish(self.function.name, core, shown)
+            machine.recorder.abandon()
             if not machine.guessed:
                 break
+
+
+def _is_op(statement: Statement) -> bool:
+    return ops.key_of(statement.op.removeprefix("pto.")) in ops.OPS
+
+
+def _joined(row: Sequence[_Choice]) -> _Choice:
+    return {name: value for choice in row for name, value in choice.items()}
 
 
 def _scalar(name: str, text: str | None, type_: str) -> float | None:

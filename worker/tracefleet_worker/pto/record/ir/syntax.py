@@ -214,7 +214,13 @@ class _Parser:
             else:
                 statement.items.append(self.item(depth))
         statement.end = self.tokens[self.at - 1].end
-        if statement.op != "^" and statement.items[-1:] in ([","], [":"], ["="], ["->"]):
+        # A branch names a label next; that it is not supported is said later.
+        if not statement.op.startswith(("^", "cf.")) and statement.items[-1:] in (
+            [","],
+            [":"],
+            ["="],
+            ["->"],
+        ):
             raise self.source.error(statement.end - 1, f"{statement.op} ends too early")
         return statement
 

@@ -10,7 +10,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import SPACES, Space
 from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile, box_of
 
-# A frame holds integers, floats, arrays of event ids and `Ref`s. None stands for a value that
+# A frame holds integers, floats, small arrays and `Ref`s. None stands for a value that
 # comes from tile data. Which of them a slot holds is known only to the kernel.
 Frame = list[Any]
 

@@ -156,4 +156,17 @@ inline int64_t GetSubBlockIdx() { return get_subblockid(); }
 inline int64_t GetSubBlockNum() { return get_subblockdim(); }
 template <pipe_t pipe>
 void PipeBarrier() { pipe_barrier(pipe); }
+
+#define PTOREC_TO(from, to) from##_##to = PIPE_##from * 8 + PIPE_##to,
+#define PTOREC_FROM(from)                                                                     \
+    PTOREC_TO(from, S) PTOREC_TO(from, MTE2) PTOREC_TO(from, MTE1) PTOREC_TO(from, M)         \
+    PTOREC_TO(from, FIX) PTOREC_TO(from, V) PTOREC_TO(from, MTE3)
+enum class HardEvent {
+    PTOREC_FROM(S) PTOREC_FROM(MTE2) PTOREC_FROM(MTE1) PTOREC_FROM(M)
+    PTOREC_FROM(FIX) PTOREC_FROM(V) PTOREC_FROM(MTE3)
+};
+template <HardEvent pair>
+void SetFlag(int64_t id) { set_flag(int(pair) / 8, int(pair) % 8, id); }
+template <HardEvent pair>
+void WaitFlag(int64_t id) { wait_flag(int(pair) / 8, int(pair) % 8, id); }
 }  // namespace AscendC

@@ -94,22 +94,6 @@ constexpr int GetTimesByMask() { return mask == MaskPattern::P1111 ? 1 : mask <=
 template <class T>
 uint64_t GetScaleAddr(T* data) { return uint32_t(uint64_t(data)) >> 4; }
 
-// Only for a kernel that does not define its own; build.py finds out.
-#ifdef PTOREC_LACKS_CeilDivision
-template <class A, class B>
-constexpr A CeilDivision(A value, B unit) { return unit ? (value + unit - 1) / unit : 0; }
-#endif
-#ifdef PTOREC_LACKS_CeilAlignment
-template <class A, class B>
-constexpr A CeilAlignment(A value, B unit) { return unit ? (value + unit - 1) / unit * unit : 0; }
-#endif
-#ifdef PTOREC_LACKS_BLOCK_SIZE
-constexpr int BLOCK_SIZE = 32;
-#endif
-#ifdef PTOREC_LACKS_CCE_VL
-constexpr int CCE_VL = 256;
-#endif
-
 struct MrgSortExecutedNumList {
     uint16_t mrgSortList0, mrgSortList1, mrgSortList2, mrgSortList3;
 };

@@ -6,7 +6,10 @@
 
 namespace pto {
 
-struct RecordEvent {};
+// What an op returns. Only an Event made from it sets a flag, so waiting on it orders nothing.
+struct RecordEvent {
+    void Wait() const {}
+};
 
 template <Op Src, Op Dst, bool AutoId = true, event_t FixedId = EVENT_ID0>
 struct Event {
@@ -96,6 +99,7 @@ struct TPipe {
     struct End {
         PTOREC_IGNORED(setTileId) PTOREC_IGNORED(setEntryOffset) PTOREC_IGNORED(setAllocateStatus)
         PTOREC_IGNORED(setRecordStatus) PTOREC_IGNORED(setWaitStatus) PTOREC_IGNORED(setFreeStatus)
+        PTOREC_IGNORED(getTileId)
     } prod, cons;
     using Producer = End;
     using Consumer = End;
@@ -125,7 +129,7 @@ void take(Call& call, bool windowed, T& argument) {
     } else if constexpr (requires { argument->operand_(); }) {
         if (argument) take(call, windowed, *argument);
     } else if constexpr (std::is_same_v<T, pto::MrgSortExecutedNumList>) {
-        uint16_t count = static_cast<int64_t>(datum());
+        uint16_t count = datum(nullptr, 2);
         argument = {count, count, count, count};
     } else if constexpr (std::is_integral_v<T>) {
         if (!windowed) return;

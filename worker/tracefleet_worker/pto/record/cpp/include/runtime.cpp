@@ -93,7 +93,11 @@ void print(const char* tag, const char* name, const Key& key, int from = 0) {
     _exit(fflush(shapes) || fflush(calls) || ferror(calls));
 }
 
-void on_signal(int number, siginfo_t*, void* context) {
+void compare(void* pc, uint64_t a, uint64_t b);
+
+void on_signal(int number, siginfo_t* cause, void* context) {
+    // A bad pointer that changes with the data came from the data.
+    if (number == SIGSEGV) compare(nullptr, reinterpret_cast<uint64_t>(cause->si_addr), 0);
     const char* why = number == SIGALRM ? "time" : number == SIGFPE ? "division" : "crash";
     mcontext_t& state = static_cast<ucontext_t*>(context)->uc_mcontext;
 #if defined(__x86_64__)
@@ -138,9 +142,12 @@ void touch(const void* pointer, int64_t size, bool store) {
     else call.operand[0] = {Operand::TENSOR, pointer, 8, {1, 1, 1, 1, size, 1, 1, 1, 1, 1}};
     record(call);
     if (store) return;
-    note_data();
-    static const int fills[] = {0, 0x41, 0xbe};
-    for (int64_t i = 0; i < size; i++) const_cast<volatile char*>((const char*)pointer)[i] = fills[variant];
+    char* bytes = const_cast<char*>(static_cast<const char*>(pointer));
+    int unit = size <= 8 ? size : 4;
+    for (int64_t at = 0; at < size; at += unit) {
+        int64_t value = datum(bytes + at, unit);
+        memmove(bytes + at, &value, size - at < unit ? size - at : unit);
+    }
 }
 
 void compare(void* pc, uint64_t a, uint64_t b) {
@@ -227,10 +234,14 @@ void* fresh(const char* name) {
     return origin_of(LOCAL_SLOTS + buffers++);
 }
 
-double datum() {
+// Zero; small, odd and rising, like a table of offsets; and two that between them set every bit.
+int64_t datum(const void* element, int size) {
     note_data();
-    static const double values[] = {0, 1, -86};
-    return values[variant];
+    uint64_t at = static_cast<const char*>(element) - (element ? arena : nullptr);
+    if (variant < 2) return variant * (1 + (at / size + (at >> SLOT_BITS)) % 512 * 2);
+    uint64_t mixed = (at + 1) * 0x9e3779b97f4a7c15;
+    mixed = (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15;
+    return static_cast<int64_t>(variant == 2 ? mixed : ~mixed) >> (64 - 8 * (size < 8 ? size : 8));
 }
 
 int64_t ask(Query query) {

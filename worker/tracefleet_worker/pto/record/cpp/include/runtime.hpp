@@ -41,7 +41,7 @@ bool is_unplaced(const void* pointer);
 void* fresh(const char* name);
 
 // Tile data is never computed. Each run reads another stand-in, to see what depends on it.
-double datum();
+int64_t datum(const void* element, int size);
 enum Query { BLOCK_INDEX, BLOCKS, SUBBLOCK };
 int64_t ask(Query query);
 

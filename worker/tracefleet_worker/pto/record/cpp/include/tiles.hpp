@@ -166,7 +166,8 @@ struct Tile : ptorec::Storage<Space, T> {
 
     T GetValue(int64_t index) const {
         element_("tgetval", index);
-        return static_cast<T>(static_cast<int64_t>(ptorec::datum()));
+        // A float keeps the low bits only of a number that is not too large.
+        return static_cast<T>(ptorec::datum(this->data_ + index, std::is_same_v<T, float> ? 3 : sizeof(T)));
     }
     void SetValue(int64_t index, T) const { element_("tsetval", index); }
 

@@ -51,5 +51,5 @@ $(VENV)/.installed: pyproject.toml requirements.lock | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-%: pyproject.toml requirements.lock | $(BIN)/pip
-	$(INSTALL) --no-compile -e '.[dev,$*]'
+	$(INSTALL) -e '.[dev,$*]'
 	@touch $@ $(VENV)/.installed

@@ -23,7 +23,12 @@ with atheris.instrument_imports(include=["tracefleet_worker", "tracefleet_shared
     from tracefleet_shared.errors import InputError
     from tracefleet_shared.evidence import bundle
     from tracefleet_shared.stored import DamagedError
-    from tracefleet_worker.parser.decoders import packets, perf_data, perf_stat  # noqa: F401
+    from tracefleet_worker.parser.decoders import (  # noqa: F401
+        packets,
+        perf_data,
+        perf_stat,
+        stream,
+    )
     from tracefleet_worker.parser.inspection import inspect
 
 from tests.parser.perf_files import ID, USUAL, PerfFile
@@ -82,6 +87,8 @@ TEXTS = [
     '{"interval" : 1.5, "counter-value" : "1,000000", "event" : "a", "pcnt-running" : 5.00}\n',
     " Performance counter stats for 'x':\nS0 2 1,234.50 msec a (5.00%)\n1.0 seconds time elapsed",
     "Function Rate (GB/s) Avg time Min time Max time\nCopy: 1.0 2 3 4\nSolution Validates\n",
+    "[0] STREAM version $Revision: 1.8 $\n[0] SCALAR value used for this run is 0.4\n",
+    '03:04:05 a: 1.000500000,7,cycles\n{\n"counter-value": "1",\n"event": "a"\n}\n',
 ]
 TARGETS = {
     "perf-data": (lambda *args: decode(*args, "perf-data"), perf_seeds()),

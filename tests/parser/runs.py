@@ -88,6 +88,11 @@ class Run:
         self.trace(packet_file(trace_rows()))
         return self
 
+    def counted_by_a_tool(self):
+        for stage in self.plan["stages"][::2]:
+            stage |= {"collector": "command", "tool": "counter"}
+        return self
+
     def _stage(self, name, start, end):
         stage = {"name": name, "started_ns": at(start), "ended_ns": at(end), "completed": True}
         if name == "trace":

@@ -119,6 +119,12 @@ def test_opaque_trace_is_usable_with_a_warning(run):
     assert warnings(verdict) == {"trace_not_decoded": 1}
 
 
+def test_empty_opaque_trace_is_no_evidence(run):
+    run.stage("trace")["decoder"] = "opaque"
+    run.trace(b"")
+    assert gates(run.verdict(), "fail") == {"stages_completed": "trace wrote only empty files"}
+
+
 def test_loss_within_the_threshold_only_warns(run):
     run.plan["analysis"]["max_lost_percent"] = 1
     run.trace(replaced(100, (0,)))

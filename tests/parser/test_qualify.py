@@ -221,3 +221,18 @@ def test_analysis_follows_no_link(echo, tmp_path):
     assert not list(outside.iterdir())
     assert json.loads((analysis / "summary.json").read_text())["analysis"] == "usable"
     assert qualify(echo.path).verdict.good
+
+
+@pytest.mark.parametrize(
+    "items", [[{}] * 6000, [1] * 110_000, [""] * 210_000], ids=["objects", "numbers", "texts"]
+)
+def test_record_with_too_many_values_is_refused_before_it_is_checked(echo, items):
+    echo.record["identity"] = items
+    verdict = echo.verdict()
+    assert (verdict.analysis, verdict.capture) == ("not_run", None)
+    assert "100,000 values" in verdict.reason
+
+
+def test_text_in_a_record_is_one_value(echo):
+    echo.record["workload"]["argv"] = ["echo", "\\", '{"a",' * 200_000]
+    assert echo.verdict().good

@@ -30,7 +30,7 @@ def tool(tmp_path, monkeypatch):
 
 
 def rehearsed(run, tool, fault="none", percent=35.801, seconds=0.5):
-    run.files = {"workload.log": run.files["workload.log"]}
+    run.counted_by_a_tool().files = {"workload.log": run.files["workload.log"]}
     for name in ("pmu_pre", "trace", "pmu_post"):
         (out := run.path / "stages" / name).mkdir(parents=True, exist_ok=True)
         run.stage(name)["events"] = []

@@ -193,3 +193,50 @@ def test_runaway_patterns_fail_their_gates(echo, monkeypatch):
 def test_stage_with_an_unread_file_gives_no_sum(run):
     run.files["stages/trace/socket1.tfp"] = b"damaged"
     assert not {"umc_bandwidth", "ccm_pmu_trend_deviation"} & set(run.verdict().metrics)
+
+
+def asking(*names):
+    return [{"name": name, "perf": [name]} for name in names]
+
+
+def csv_of(*rows):
+    return "".join(f"{count};;{name};1;100.00;;\n" for name, count in rows)
+
+
+GROUPS = csv_of(("cycles", 90), ("instructions", 50), ("cycles", 110), ("cpu/a=1,b=2/", 7))
+
+
+def test_groups_lists_and_patterns_of_events(run):
+    asked = asking("{cycles,instructions}", "{cycles,cpu/a=1,b=2/}:u", "sched:s*,faults")
+    text = GROUPS + csv_of(("sched:sleep", 1), ("sched:stop", 2), ("faults", 3))
+    verdict = counting(run, text, asked)
+    assert (verdict.good, warnings(verdict)) == (True, {})
+    expected = {"ipc": 0.5, "cycles_rate": 100, "cpu/a=1,b=2/_rate": 7, "faults_rate": 3}
+    assert (expected | {"sched:sleep_rate": 1, "sched:stop_rate": 2}).items() <= metrics(
+        verdict
+    ).items()
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_tools_event_in_two_groups_is_not_counted_twice(run, runs):
+    found = metrics(counting(run.counted_by_a_tool(), GROUPS * runs, []))
+    assert (found["ipc"], found["cycles_rate"]) == (0.5, 100 * runs)
+
+
+def test_hosts_events_name_a_tools_counts_only_where_they_occur(run):
+    events = [{"name": "dram", "perf": ["rd", "wr"], "bytes_per_count": 32}, *asking("absent")]
+    verdict = counting(run.counted_by_a_tool(), counters(), events)
+    assert (metrics(verdict)["dram_bandwidth"], metrics(verdict)["ipc"]) == (32, 1.5)
+    assert "events_not_counted" not in warnings(verdict)
+
+
+def test_tools_count_of_a_whole_hybrid_machine_is_added(run):
+    text = "400;;cpu_core/cycles/;1;50.00;;\n200;;cpu_atom/cycles/;1;50.00;;\n"
+    assert metrics(counting(run.counted_by_a_tool(), text, []))["cycles_rate"] == 600
+
+
+def test_time_that_perf_waited_armed_is_not_in_a_rate(run):
+    text = csv_of(("cycles", 100)) + "5000000000;ns;duration_time;1;100.00;;\n"
+    verdict = counting(run, text, asking("cycles", "duration_time"))
+    assert (metrics(verdict)["cycles_rate"], warnings(verdict)) == (100, {})
+    assert metrics(counting(run.counted_by_a_tool(), text, []))["cycles_rate"] == 20

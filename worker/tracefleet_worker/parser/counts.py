@@ -1,11 +1,16 @@
 """A stage's counters under the names that the template asked for, whatever perf called them."""
 
+import fnmatch
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from tracefleet_shared.evidence.record import CountedEvent
-from tracefleet_worker.parser.decoders.decoded import Counters, EventCount
+from tracefleet_worker.parser.decoders.decoded import Counters, EventCount, is_generic
+
+Rows = dict[str, list[EventCount]]
 
 DRAM, DRAM_READ, DRAM_WRITE = "dram", "dram_read", "dram_write"
 CLOCKS = ("task-clock", "cpu-clock")
@@ -14,12 +19,16 @@ _BYTES = {"B": 1, "Bytes": 1, "bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB":
 _BYTES |= {"KB": 10**3, "MB": 10**6, "GB": 10**9}
 _SECONDS = {"msec": 1e-3, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _CACHE_LINE = 64.0
+_ASKED_LIMIT = 20_000
 _ROUNDING = 0.5
 # Memory controllers' own events, each count of which moves one cache line.
 _CAS = re.compile(
     r"(?:cas_count|cas_cmd)(?:_sch\d)?[._](?:(?P<read>read|rd)|write|wr)(?:\.\d+)?(?![\w.])", re.I
 )
 _CORE_PMU = re.compile(r"cpu(?:_core|_atom|_lowpower)?/([\w.:-]+)/(\w*)")
+_DURATION = "duration_time"
+_MEMBER = re.compile(r"(?:/[^/]{0,1000}/|[^,{}\s])+")
+_GROUP_END = re.compile(r"\}((?::\w+)?)")
 _ALIASES = {"cpu-cycles": "cycles", "faults": "page-faults", "cs": "context-switches"}
 
 
@@ -41,21 +50,55 @@ class Counts:
     gaps: dict[str, str] = field(default_factory=dict)
 
 
-def counts_of(
-    files: list[Counters], asked: list[CountedEvent], window: float | None, *, per_process: bool
+def collected_counts(
+    files: list[Counters], asked: list[CountedEvent], seconds: float | None, *, per_process: bool
 ) -> Counts:
-    """The files' own time base comes before the stage's `window`, which includes start-up."""
-    rows: dict[str, list[EventCount]] = defaultdict(list)
+    """From the `pmu` collector: one run, in which an event has a row for each group it is in."""
+    rows: Rows = defaultdict(list)
     for file in files:
-        by_core: dict[str, list[EventCount]] = defaultdict(list)
-        for name, event in file.events.items():
+        events = {name: _divided(event, event.copies) for name, event in file.events.items()}
+        _gather(rows, events, per_process=per_process)
+    return _counts(rows, _separated(asked, rows) or _implied(list(rows)), seconds)
+
+
+def tool_counts(files: list[Counters], named: list[CountedEvent], seconds: float | None) -> Counts:
+    """From a tool, which counts what it likes. The host's `named` events apply where they occur."""
+    rows: Rows = defaultdict(list)
+    for file in files:
+        # Runs that were appended repeat every event. Other events may share a name across PMUs.
+        runs = min((e.copies for e in file.events.values() if e.total is not None), default=1)
+        events = {
+            name: _divided(event, event.copies / runs) if is_generic(_plain(name)) else event
+            for name, event in file.events.items()
+        }
+        # perf counts task-clock for a process, and cpu-clock for CPUs.
+        _gather(rows, events, per_process=any(name.startswith("task-clock") for name in events))
+    known = [event for event in named if any(_name_of(perf, rows) for perf in event.perf)]
+    taken = {_name_of(perf, rows) for event in known for perf in event.perf}
+    others = _implied([name for name in rows if name not in taken])
+    names = {event.name for event in known}
+    return _counts(rows, [*known, *(e for e in others if e.name not in names)], seconds)
+
+
+def _divided(event: EventCount, copies: float) -> EventCount:
+    return replace(event, total=event.total / copies) if event.total and copies != 1 else event
+
+
+def _gather(rows: Rows, events: dict[str, EventCount], *, per_process: bool) -> None:
+    by_core: Rows = defaultdict(list)
+    for name, event in events.items():
+        if not name.startswith(_DURATION):
             (by_core if per_process and _CORE_PMU.match(name) else rows)[_plain(name)].append(event)
-        for name, events in by_core.items():
-            rows[name] += _across_cores(events)
-    rows.pop("duration_time", None)
-    counts = Counts(max((file.seconds or 0 for file in files), default=0) or window)
-    for wanted in asked or _implied(list(rows)):
-        parts = [_rows_of(name, rows) for name in wanted.perf]
+    for name, parts in by_core.items():
+        rows[name] += _across_cores(parts)
+
+
+def _counts(rows: Rows, asked: list[CountedEvent], seconds: float | None) -> Counts:
+    counts = Counts(seconds)
+    for wanted in asked:
+        members = (member for perf in wanted.perf for member in _members(perf, rows))
+        names = dict.fromkeys(_name_of(member, rows) for member in members)
+        parts = [rows[name] if name else [] for name in names]
         # A hybrid CPU has a row for each kind of core, and a workload need not run on both.
         missing = [part for part in parts if all(event.total is None for event in part)]
         if missing or not parts:
@@ -66,14 +109,46 @@ def counts_of(
     return counts
 
 
+def _separated(asked: list[CountedEvent], rows: Rows) -> list[CountedEvent]:
+    """A template's group is several events, whereas those under a host's name are added."""
+    events: dict[str, CountedEvent] = {}
+    for event in asked:
+        if event.perf != [event.name] or event.bytes_per_count is not None:
+            events[event.name] = event
+            continue
+        for name in islice(_members(event.name, rows), max(0, _ASKED_LIMIT - len(events))):
+            if name not in events and not name.startswith(_DURATION):
+                events[name] = CountedEvent(name=name, perf=[name])
+    return list(events.values())
+
+
+def _members(asked: str, rows: Rows) -> Iterable[str]:
+    """The events in a list or a `{group}`, or the tracepoints that a pattern matches."""
+    if _name_of(asked, rows):
+        return [asked]
+    members = _MEMBER.findall(_GROUP_END.sub(",", asked))
+    if modifiers := _GROUP_END.search(asked):
+        # Some releases print a group's modifiers on its events.
+        members = [f"{m}{modifiers[1]}" if f"{m}{modifiers[1]}" in rows else m for m in members]
+    return (name for member in members for name in _matching(member, rows))
+
+
+def _matching(member: str, rows: Rows) -> list[str]:
+    is_pattern = ":" in member and ("*" in member or "?" in member)
+    return (fnmatch.filter(rows, member) if is_pattern else []) or [member]
+
+
 def _across_cores(events: list[EventCount]) -> list[EventCount]:
     """On a hybrid CPU, perf scales each kind of core's count up to the process's whole time.
 
-    Their sum would count that time twice, so each is weighted by its share.
+    Their sum would count that time twice, so each is weighted by its share. Over several rows
+    only the least share is known, which is no weight.
     """
     counted = [event for event in events if event.total is not None]
     share = sum(event.running_percent for event in counted)
-    if len(counted) < 2 or not 0 < share <= 100 + _ROUNDING:
+    if len(counted) < 2 or any(event.rows > event.copies for event in counted):
+        return events
+    if not 0 < share <= 100 + _ROUNDING:
         return events
     total = sum((event.total or 0) * event.running_percent for event in counted) / share
     running = 100 if share >= 100 - _ROUNDING else share
@@ -89,15 +164,15 @@ def _plain(name: str) -> str:
     return _ALIASES.get(event, event) + colon + modifiers
 
 
-def _rows_of(asked: str, rows: dict[str, list[EventCount]]) -> list[EventCount]:
+def _name_of(asked: str, rows: Rows) -> str | None:
     """Unprivileged perf adds the modifier `u`, and a `name=` term renames an event."""
     renamed = re.search(r"[/,]name='?([^,/']+)", asked)
     name = _plain(renamed[1] if renamed else asked)
-    return rows.get(name) or rows.get(f"{name}:u") or rows.get(f"{name}u") or []
+    return next((found for found in (name, f"{name}:u", f"{name}u") if found in rows), None)
 
 
 def _implied(names: list[str]) -> list[CountedEvent]:
-    """For a tool's counters, which no host file describes."""
+    """For counters that no host file describes."""
     groups: dict[str, list[str]] = defaultdict(list)
     present = set(names)
     for name in names:

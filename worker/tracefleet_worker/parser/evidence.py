@@ -9,7 +9,8 @@ from tracefleet_shared.evidence.verdict import Judgement
 from tracefleet_shared.spec.analysis import AnalysisSpec
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.parser import subjects
-from tracefleet_worker.parser.counts import Counts, counts_of
+from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
+from tracefleet_worker.parser.counts import Counts, collected_counts, tool_counts
 from tracefleet_worker.parser.decoders import OPAQUE, PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import Counters, Trace
 from tracefleet_worker.parser.files import files_below
@@ -25,6 +26,7 @@ class StageData:
     # None when the run never got to the stage.
     record: StageRecord | None
     files: int = 0
+    bytes: int = 0
     # By their paths in the run. A damaged trace is among the faults instead.
     traces: dict[str, Trace] = field(default_factory=dict)
     counts: Counts | None = None
@@ -82,9 +84,9 @@ def decode_stages(run: Path, record: RunRecord) -> list[StageData]:
     recorded = {stage.name: stage for stage in record.stages}
     # The plan's names are safe in a path; the record's are not checked.
     stages = [StageData(spec, recorded.get(spec.name)) for spec in record.plan.stages]
-    room = SUMMARY_LIMIT
+    room, budget = SUMMARY_LIMIT, CpuBudget()
     for stage in stages:
-        room = _decode_stage(run, stage, room)
+        room = _decode_stage(run, stage, room, budget)
     return stages
 
 
@@ -98,9 +100,9 @@ def gather(run: Path, record: RunRecord, stages: list[StageData]) -> Evidence:
     return evidence
 
 
-def _decode_stage(run: Path, stage: StageData, room: int) -> int:
+def _decode_stage(run: Path, stage: StageData, room: int, budget: CpuBudget) -> int:
     paths = files_below(run / STAGES / stage.name)
-    stage.files = len(paths)
+    stage.files, stage.bytes = len(paths), sum(path.stat().st_size for path in paths)
     if not stage.record or stage.decoder == OPAQUE:
         return room
     try:
@@ -128,14 +130,32 @@ def _decode_stage(run: Path, stage: StageData, room: int) -> int:
             case Counters():
                 counters.append(decoded)
     if counters:
-        start, end = stage.window or (0, 0)
-        window = (end - start) / 1e9 if end > start else None
-        per_process = stage.spec.scope == "process"
-        stage.counts = counts_of(counters, stage.record.events, window, per_process=per_process)
+        try:
+            # The record's names of events may be patterns.
+            with budget.spend():
+                stage.counts = _counts_of(stage, stage.record, counters)
+        except OverBudgetError as error:
+            stage.faults.append(f"{stage.name}: its events cannot be matched; {error}")
     return room
+
+
+def _counts_of(stage: StageData, record: StageRecord, files: list[Counters]) -> Counts:
+    start, end = stage.window or (0, 0)
+    window = (end - start) / 1e9 if end > start else None
+    # A file's own time comes before the stage's, which includes a tool's start-up.
+    seconds = max(file.seconds or 0 for file in files) or window
+    if stage.spec.collector != "pmu":
+        return tool_counts(files, record.events, seconds)
+    if record.source == "perf":
+        # perf was started ahead and switched on later, and its duration_time ignores that.
+        seconds = window
+    per_process = stage.spec.scope == "process"
+    return collected_counts(files, record.events, seconds, per_process=per_process)
 
 
 def _size_of(decoded: Trace | Counters | None) -> int:
     if decoded is None:
         return 0
-    return 1 + len(decoded.channels if isinstance(decoded, Trace) else decoded.events)
+    if isinstance(decoded, Trace):
+        return 1 + len(decoded.channels)
+    return 1 + sum(1 + len(name + event.unit) // 128 for name, event in decoded.events.items())

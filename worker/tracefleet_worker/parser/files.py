@@ -11,6 +11,8 @@ from tracefleet_shared.stored import DamagedError
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 
 RECORD_LIMIT = 8 << 20
+# Checking a record keeps an error for each wrong value and each missing field.
+VALUE_LIMIT, OBJECT_LIMIT = 100_000, 5_000
 
 
 def is_regular(path: Path) -> bool:
@@ -41,9 +43,19 @@ def read_record(run: Path) -> RunRecord:
         raise DamagedError(f"there is no {RECORD}")
     if path.stat().st_size > RECORD_LIMIT:
         raise DamagedError(f"{RECORD} is larger than the limit of {RECORD_LIMIT >> 20} MiB")
+    if _has_too_many_values(data := path.read_bytes()):
+        raise DamagedError(f"{RECORD} has over {VALUE_LIMIT:,} values or {OBJECT_LIMIT:,} objects")
     try:
         # Checking a plan compiles its patterns.
         with CpuBudget().spend():
-            return RunRecord.decode(path.read_bytes(), RECORD)
+            return RunRecord.decode(data, RECORD)
     except OverBudgetError as error:
         raise DamagedError(f"{RECORD} cannot be read: {error}") from error
+
+
+def _has_too_many_values(json: bytes) -> bool:
+    unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * VALUE_LIMIT:
+        return True
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
+    return outside_strings.count(b",") > VALUE_LIMIT or outside_strings.count(b"{") > OBJECT_LIMIT

@@ -6,8 +6,8 @@ from typing import Any
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence import packets
-from tracefleet_worker.parser.decoders import PERF_STAT, find_decoder, stream
-from tracefleet_worker.parser.decoders.decoded import ChannelSummary, Counters, Trace
+from tracefleet_worker.parser.decoders import PERF_STAT, find_decoder
+from tracefleet_worker.parser.decoders.decoded import ChannelSummary, Counters, StreamRun, Trace
 from tracefleet_worker.parser.decoders.lines import read_lines
 from tracefleet_worker.parser.decoders.perf_header import MAGICS
 
@@ -64,7 +64,9 @@ def _of_text(path: Path) -> Description:
 
 def _decoded(path: Path, decoder: str) -> Description:
     if decoder == STREAM:
-        if not (runs := stream.decode_lines(read_lines(path))):
+        from tracefleet_worker.parser.decoders.stream import decode_lines
+
+        if not (runs := decode_lines(read_lines(path))):
             raise _NoStreamError("it holds no run of STREAM")
         return _of_stream(runs)
     match find_decoder(decoder)(path):
@@ -107,7 +109,7 @@ def _of_counters(counters: Counters) -> Description:
     }
 
 
-def _of_stream(runs: list[stream.StreamRun]) -> Description:
+def _of_stream(runs: list[StreamRun]) -> Description:
     problems = (f"run {n} {run.problem}" for n, run in enumerate(runs, 1) if run.problem)
     problem = next(problems, None)
     return {

@@ -13,8 +13,8 @@ from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG
 from tracefleet_shared.spec.analysis import MetricSpec
 from tracefleet_shared.spec.plan import Plan
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
+from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.decoders.lines import read_lines
-from tracefleet_worker.parser.decoders.stream import StreamRun, decode_lines
 from tracefleet_worker.parser.files import is_regular
 
 LOG_LIMIT = 1 << 30
@@ -55,6 +55,8 @@ def read_output(run: Path, plan: Plan) -> Output:
     budget = CpuBudget(extra_seconds=min(55.0, searched / (1 << 20)))
     try:
         if analysis.output and "workload" in logs:
+            from tracefleet_worker.parser.decoders.stream import decode_lines
+
             output.stream_runs = decode_lines(_lines(logs["workload"]))
         if analysis.validation:
             with budget.spend():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from tracefleet_shared.evidence.packets import CLOCK_DEVICE, CLOCK_MONOTONIC_RAW
 
@@ -15,6 +16,16 @@ def clock_name(number: int) -> str:
 
 
 RUN_CLOCK = clock_name(CLOCK_MONOTONIC_RAW)
+NO_RESULTS = "printed no results"
+
+_GENERIC = {"task-clock", "cpu-clock", "page-faults", "context-switches", "instructions"}
+_GENERIC |= {"cycles", "cpu-cycles", "ref-cycles", "branches", "branch-misses"}
+_GENERIC |= {"cache-references", "cache-misses"}
+
+
+def is_generic(event: str) -> bool:
+    """Whether it is one of perf's own names, which mean the same on every machine."""
+    return event.partition(":")[0] in _GENERIC
 
 
 @dataclass(slots=True)
@@ -88,6 +99,8 @@ class EventCount:
     not_supported: int = 0
     # The least share of its time that a counted row was on the hardware.
     running_percent: float = 100.0
+    # How many rows share the first one's time and place: it is in several groups, or runs.
+    copies: int = 1
 
 
 @dataclass
@@ -100,3 +113,19 @@ class Counters:
     blocks: int = 1
     # Why the totals may be short: the file is cut, or a row cannot be read.
     problem: str | None = None
+
+
+@dataclass
+class StreamRun:
+    version: str | None = None
+    # MB/s by kernel; None where STREAM printed inf, NaN or stars.
+    rates: dict[str, float | None] = field(default_factory=dict)
+    # "vacuous": it says that it validates, but compared arrays of inf or NaN.
+    validation: Literal["passed", "failed", "vacuous", "absent"] = "absent"
+    passes: int | None = None
+    # Why its results are missing, or a row of them cannot be read.
+    problem: str | None = NO_RESULTS
+
+    @property
+    def validated(self) -> bool:
+        return self.validation == "passed"

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tracefleet_shared.stored import DamagedError
-from tracefleet_worker.parser.decoders.decoded import Counters
+from tracefleet_worker.parser.decoders.decoded import Counters, is_generic
 from tracefleet_worker.parser.decoders.lines import read_lines
 from tracefleet_worker.parser.decoders.perf_stat_rows import (
-    GENERIC,
     UNITLESS,
     CsvRows,
     Row,
@@ -21,7 +20,7 @@ from tracefleet_worker.parser.decoders.perf_stat_totals import Totals
 from tracefleet_worker.parser.decoders.prefixes import split_prefix
 
 _LONGEST_ROW = 4096
-_HELD_ROWS = 10_000
+_HELD_ROWS, _LONGEST_HELD = 10_000, 1200
 _BLOCK = "Performance counter stats for"
 _JSON = '"counter-value"'
 _SECONDS = re.compile(
@@ -127,7 +126,7 @@ class _Reader:
         # Text that only looks like a row is no row, however many true ones there are.
         if row.certain or (row.layout in self._layouts and row.layout != "text"):
             self._totals.add(row)
-        else:
+        elif len(row.event + row.unit + row.place) < _LONGEST_HELD:
             self._held.append(row)
             self._held_by_layout[row.layout] += 1
 
@@ -161,7 +160,7 @@ class _Reader:
 
     def _likeliest_layout(self) -> str | None:
         """Where no row is certain: in a pasted excerpt, or the CSV of an old release."""
-        known = Counter(row.layout for row in self._held if GENERIC.fullmatch(row.event))
+        known = Counter(row.layout for row in self._held if is_generic(row.event))
         distinct = Counter(row.layout for row in self._held if UNITLESS not in row.layout)
         return next((layout for layout, _ in (known or distinct).most_common(1)), None)
 

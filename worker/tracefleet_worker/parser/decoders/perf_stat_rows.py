@@ -5,14 +5,11 @@ from collections.abc import Container
 from itertools import pairwise
 from typing import NamedTuple
 
+from tracefleet_worker.parser.decoders.decoded import is_generic
+
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
 # Marks the layout of a CSV that has no column for units.
 UNITLESS = " without units"
-# perf's own names, which no program is likely to print beside a number.
-GENERIC = re.compile(
-    r"(?:(?:task|cpu)-clock|(?:cpu-|ref-)?cycles|instructions|branch(?:es|-misses)"
-    r"|cache-(?:references|misses)|page-faults|context-switches)(?::\w+)?"
-)
 
 
 class Row(NamedTuple):
@@ -23,6 +20,8 @@ class Row(NamedTuple):
     running_percent: float
     # Seconds since the start, in interval mode.
     time: float | None
+    # What tells it from the event's other rows: its time, CPU, cgroup and the like.
+    place: str
     # "text", "json", or a CSV's separator.
     layout: str
     # Whether it has a mark that only perf would write. If not, it may be the program's output.
@@ -94,7 +93,8 @@ def json_row(line: str) -> Row | None:
     )
     count = value if value.startswith("<") else _decimal(value)
     share = 100 if running is None else running
-    return Row(event, count, fields.get("unit", ""), share, time, "json", certain=True)
+    place = line.partition('"counter-value"')[0] + fields.get("cgroup", "")
+    return Row(event, count, fields.get("unit", ""), share, time, place, "json", certain=True)
 
 
 def text_row(line: str, *, expected: bool) -> Row | None:
@@ -108,14 +108,15 @@ def text_row(line: str, *, expected: bool) -> Row | None:
     if len(after) > 1 or not re.match(r"\d*[^\W\d]", name) or (heading and unit not in _UNITS):
         return None
     certain = expected or bool(match["time"])
-    commented = "#" in rest and GENERIC.fullmatch(name)
+    commented = "#" in rest and is_generic(name)
     aligned = not after and (unit in _UNITS or len(match["gap"]) > 4 or commented)
     if not (certain or aligned):
         return None
     running = _RUNNING.search(rest)
     share = _decimal(running[1]) if running else 100
     time = float(match["time"]) if match["time"] else None
-    return Row(name, _count(match["value"]), unit, share, time, "text", certain)
+    place = line[: match.start("value")].rstrip() + "".join(after)
+    return Row(name, _count(match["value"]), unit, share, time, place, "text", certain)
 
 
 def _text_words(words: list[str], gap: int) -> tuple[str, str, list[str]]:
@@ -126,7 +127,7 @@ def _text_words(words: list[str], gap: int) -> tuple[str, str, list[str]]:
     elif words[1:] and words[0] == "raw" and words[1].startswith("0x"):
         words[:2] = [" ".join(words[:2])]
     elif words[1:] and words[1][0] != "[" and (words[0] in _UNITS or gap == 1):
-        unit = "" if GENERIC.fullmatch(words[0]) else words.pop(0)
+        unit = "" if is_generic(words[0]) else words.pop(0)
     name, *after = words
     if after and after[0].startswith("["):
         name += f" {after.pop(0)}"
@@ -226,23 +227,23 @@ def _csv_patterns(separator: str) -> _Patterns:
 
 
 def _csv_row(match: re.Match[str], separator: str) -> Row:
-    event = match["event"]
+    event, cgroup = match["event"], list[str]()
     # A cgroup may follow the event, unless the separator is one that names hold too.
     if separator not in ":./-_=":
-        event, *pieces = event.split(separator)
-        while pieces and (event.count("/") % 2 or pieces[0].startswith("[")):
-            event += separator + pieces.pop(0)
+        event, *cgroup = event.split(separator)
+        while cgroup and (event.count("/") % 2 or cgroup[0].startswith("[")):
+            event += separator + cgroup.pop(0)
+    value, running = _count(match["value"]), _decimal(match["running"])
     time = _decimal(match["time"]) if match["time"] else None
+    place = match.string[: match.start("value")] + "".join(cgroup)
     certain = bool(_PERCENT.fullmatch(match["running"]))
-    running = _decimal(match["running"])
-    return Row(event, _count(match["value"]), match["unit"], running, time, separator, certain)
+    return Row(event, value, match["unit"], running, time, place, separator, certain)
 
 
 def _old_csv_row(match: re.Match[str], separator: str) -> Row:
+    value, place = _count(match["value"]), match.string[: match.start("value")]
     time = _decimal(match["time"]) if match["time"] else None
     certain = bool(re.fullmatch(_TIME, match["time"] or ""))
     # Without the unit's column it looks like any table, so it does not pass for the other layout.
     layout = separator if match["unit"] is not None else separator + UNITLESS
-    return Row(
-        match["event"], _count(match["value"]), match["unit"] or "", 100, time, layout, certain
-    )
+    return Row(match["event"], value, match["unit"] or "", 100, time, place, layout, certain)

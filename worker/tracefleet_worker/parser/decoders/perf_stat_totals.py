@@ -8,6 +8,7 @@ from tracefleet_worker.parser.decoders.perf_stat_rows import NOT_COUNTED, Row
 
 EVENT_LIMIT = 10_000
 
+_NAMES_LIMIT = 2 << 20
 _CLOCK = re.compile(r"(?:task|cpu)-clock(?:-msecs|:\w+)?")
 
 
@@ -15,6 +16,8 @@ class Totals:
     def __init__(self) -> None:
         self.events: dict[str, EventCount] = {}
         self.problem: str | None = None
+        self._first_places: dict[str, int] = {}
+        self._names = 0
         self._seconds = 0.0
         # Of the interval run being read: its latest time, and its events.
         self._time = 0.0
@@ -41,8 +44,11 @@ class Totals:
 
     def _count(self, row: Row) -> None:
         if not (event := self.events.get(row.event)):
-            if len(self.events) == EVENT_LIMIT:
-                raise DamagedError(f"it has more than {EVENT_LIMIT:,} events")
+            self._names += len(row.event) + len(row.unit)
+            if len(self.events) == EVENT_LIMIT or self._names > _NAMES_LIMIT:
+                raise DamagedError(
+                    f"it has over {EVENT_LIMIT:,} events, or their names are too long"
+                )
             event = self.events[row.event] = EventCount(unit=row.unit)
         event.rows += 1
         if isinstance(row.value, str):
@@ -51,10 +57,13 @@ class Totals:
             return
         if event.total is None:
             event.total, event.first, event.unit = 0, row.value, _unit(row)
+            self._first_places[row.event] = hash(row.place)
         elif row.unit != event.unit and (row.unit or _unit(row) != event.unit) and row.value:
             units = f"{event.unit or 'no unit'} and {_unit(row) or 'no unit'}"
             self.problem = self.problem or f"it counts {row.event} in both {units}"
             return
+        elif hash(row.place) == self._first_places[row.event]:
+            event.copies += 1
         event.total += row.value
         event.running_percent = min(event.running_percent, row.running_percent)
         # One run's duration is printed again for each CPU, cgroup or metric that uses it.

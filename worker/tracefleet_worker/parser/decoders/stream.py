@@ -4,15 +4,14 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from tracefleet_shared.stored import DamagedError
+from tracefleet_worker.parser.decoders.decoded import NO_RESULTS, StreamRun
 from tracefleet_worker.parser.decoders.prefixes import split_prefix, writer_of
 
 RUN_LIMIT = 10_000
 
 _FORTRAN_SCALAR = 0.5
-_NO_RESULTS = "printed no results"
 _MEGABYTES = {"KB": 1e-3, "MB": 1.0, "GB": 1e3, "MiB": 1.048576, "GiB": 1073.741824}
 # By size of element, the power of two from which a number is inf.
 _OVERFLOW = {8: 1024, 4: 128}
@@ -30,22 +29,6 @@ _ANY = re.compile(
     r"Function|STREAM|SCALAR|bytes per|times|Validat|Expected|Observed|Rel Errors|"
     r"Copy|Scale|Add|Triad|COPY|SCALE|ADD|TRIAD"
 )
-
-
-@dataclass
-class StreamRun:
-    version: str | None = None
-    # MB/s by kernel; None where STREAM printed inf, NaN or stars.
-    rates: dict[str, float | None] = field(default_factory=dict)
-    # "vacuous": it says that it validates, but compared arrays of inf or NaN.
-    validation: Literal["passed", "failed", "vacuous", "absent"] = "absent"
-    passes: int | None = None
-    # Why its results are missing, or a row of them cannot be read.
-    problem: str | None = _NO_RESULTS
-
-    @property
-    def validated(self) -> bool:
-        return self.validation == "passed"
 
 
 def decode_lines(lines: Iterable[str]) -> list[StreamRun]:
@@ -127,7 +110,7 @@ class _Reader:
             self._take_result(line)
 
     def _start_table(self, scale: float) -> None:
-        if self._now.scale and self._now.run.problem != _NO_RESULTS:
+        if self._now.scale and self._now.run.problem != NO_RESULTS:
             before, self._now = self._now, self._waiting.pop() if self._waiting else _Setup()
             if self._now.listed and not self._now.run.passes:
                 # Its own lines came after its neighbour's banner.
@@ -162,7 +145,7 @@ class _Reader:
             self._start_table(self._now.scale)
         run = self._now.run
         run.rates[kernel] = rate
-        if run.problem == _NO_RESULTS:
+        if run.problem == NO_RESULTS:
             run.problem = None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from tracefleet_shared.evidence.record import ControlRecord, Identity, LeaseRecord
 from tracefleet_shared.spec.plan import waits_for
 from tracefleet_shared.text import counted
+from tracefleet_worker.parser.decoders import OPAQUE
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
 from tracefleet_worker.parser.wording import listed, milliseconds
@@ -23,6 +24,9 @@ def stages_completed(evidence: Evidence) -> Check:
             faults.append(f"{stage.name} did not complete")
         elif not stage.files:
             faults.append(f"{stage.name} wrote no file")
+        elif stage.decoder == OPAQUE and not stage.bytes:
+            # No other gate looks into them.
+            faults.append(f"{stage.name} wrote only empty files")
     return decided(faults, f"{counted(len(evidence.stages), 'stage')} completed and wrote files")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tracefleet_shared.text import counted
-from tracefleet_worker.parser.decoders.stream import StreamRun
+from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
 from tracefleet_worker.parser.wording import listed

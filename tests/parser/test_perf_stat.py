@@ -252,3 +252,16 @@ def test_total_that_may_be_wrong_is_not_complete(inspected, text, problem):
 def test_seconds(inspected, text, seconds):
     found = inspected(text)
     assert (found["seconds"], found["complete"]) == (seconds, True)
+
+
+@pytest.mark.parametrize("start", ["", "  1.000500000 CPU0"])
+def test_running_percentage_on_a_rows_second_line(inspected, start):
+    rows = (
+        "   7      instructions   #  1.5  insn per cycle",
+        "                         #  0.2  stalled cycles per insn  (83.50%)",
+        "   7      cycles         #  1.0 GHz",
+        "          TopdownL1      #  20.0 %  tma_retiring",
+        "                         #  80.0 %  tma_backend_bound  (50.00%)",
+    )
+    events = inspected(block(*(start + row for row in rows)))["events"]
+    assert [event["running_percent"] for event in events.values()] == [83.5, 100]

@@ -12,6 +12,7 @@ from tracefleet_worker.parser.decoders.perf_stat_rows import (
     UNITLESS,
     CsvRows,
     Row,
+    further_share,
     json_row,
     resembles_text_row,
     text_row,
@@ -63,6 +64,8 @@ class _Reader:
         self._blocks = self._open_blocks = 0
         self._layouts: set[str] = set()
         self._prefixed: set[bool] = set()
+        # The event of the text row that the next line may continue.
+        self._above: str | None = None
         # Rows that may be the program's own, until a row that is certain shares their layout.
         self._held: deque[Row] = deque(maxlen=_HELD_ROWS)
         self._held_by_layout: Counter[str] = Counter()
@@ -71,20 +74,27 @@ class _Reader:
 
     def take(self, number: int, raw: str) -> None:
         line, ended = raw.lstrip().rstrip("\n"), raw.endswith("\n")
+        above, self._above = self._above, None
         if len(line) > _LONGEST_ROW:
             self._pass_over(number, line)
         elif _BLOCK in line:
             self._blocks += 1
             self._open_blocks += 1
-        elif not self._take_line(line, ended=ended):
+        elif not self._take_line(line, above, ended=ended):
             prefix, own = split_prefix(line)
-            if not (prefix and self._take_line(own.lstrip(), ended=ended, prefixed=True)):
+            if not (prefix and self._take_line(own.lstrip(), above, ended=ended, prefixed=True)):
                 self._pass_over(number, own.lstrip())
 
-    def _take_line(self, line: str, *, ended: bool, prefixed: bool = False) -> bool:
+    def _take_line(
+        self, line: str, above: str | None, *, ended: bool, prefixed: bool = False
+    ) -> bool:
         """Whether the line is dealt with."""
         if line.startswith("# started on"):
             self._totals.end_run()
+        elif above and (share := further_share(line)) is not None:
+            event, self._above = self._totals.events[above], above
+            event.running_percent = min(event.running_percent, share)
+            return True
         if line.startswith("#") or not _COUNT.search(line):
             return _JSON not in line
         if "seconds" in line and (seconds := _SECONDS.match(line)):
@@ -126,6 +136,8 @@ class _Reader:
         # Text that only looks like a row is no row, however many true ones there are.
         if row.certain or (row.layout in self._layouts and row.layout != "text"):
             self._totals.add(row)
+            if row.layout == "text" and not isinstance(row.value, str):
+                self._above = row.event
         elif len(row.event + row.unit + row.place) < _LONGEST_HELD:
             self._held.append(row)
             self._held_by_layout[row.layout] += 1

@@ -53,6 +53,7 @@ _TEXT_ROW = re.compile(
 _TEXT_COUNT = re.compile(
     rf"{_TEXT_TIME}(?:(?:(?:{_GROUP})\s+\d{{1,5}}|CPU\d{{1,5}})\s+)?(?:<not |\d\S*\s+[^\s(#%])"
 )
+_TEXT_METRIC = re.compile(rf"{_TEXT_TIME}(?:(?:(?:{_GROUP})\s+\d{{1,5}}|{_ONE})\s+)?#")
 _HEADING = re.compile(r"[A-Z][a-z]\w*")
 _RUNNING = re.compile(rf"[(\[](?:scaled from)? *({_DECIMAL})%[)\]]")
 _TEXT_END = re.compile(r"\s(?:#|<[-=]|\( *\+-|[(\[] *\d|\(scaled)")
@@ -132,6 +133,14 @@ def _text_words(words: list[str], gap: int) -> tuple[str, str, list[str]]:
     if after and after[0].startswith("["):
         name += f" {after.pop(0)}"
     return unit, name, after
+
+
+def further_share(line: str) -> float | None:
+    """A row with several metrics has its running percentage on the line of the last."""
+    if "#" not in line or not _TEXT_METRIC.match(line):
+        return None
+    running = _RUNNING.search(line)
+    return _decimal(running[1]) if running else 100
 
 
 def resembles_text_row(line: str, *, expected: bool) -> bool:

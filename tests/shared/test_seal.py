@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tracefleet_shared.evidence.seal import SEAL, seal, verify
+from tracefleet_worker.host.engine.sealing import seal_run
 
 NAMES = [
     "plain",
@@ -62,6 +63,20 @@ def test_a_run_that_was_edited_and_sealed_again_is_invalid_against_its_first_sea
     (run / "plain").write_text("forged")
     seal(run)
     assert (verify(run).integrity, verify(run, first).integrity) == ("valid", "invalid")
+
+
+def test_a_seal_of_endless_lines_is_refused_before_it_is_split(run):
+    (run / SEAL).write_bytes(b"\n" * 1_000_000)
+    assert "more than 100,000 files" in verify(run).files.problem
+
+
+def test_a_host_writes_no_seal_that_is_too_large_to_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("tracefleet_shared.evidence.seal.SEAL_LIMIT", 2000)
+    for number in range(20):
+        (tmp_path / f"{number:0200}").touch()
+    seal_run(tmp_path, None)
+    found = verify(tmp_path)
+    assert (found.integrity, found.files.verified) == ("valid", 7)
 
 
 def test_a_link_in_a_files_place_is_a_change(run, tmp_path_factory):

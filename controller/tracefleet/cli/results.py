@@ -145,8 +145,8 @@ def verdicts(
     if not seen:
         console.note("No job of the batch passes these filters.")
         # To ask for failures and find none is good news; a mistyped host is not.
-        chosen = lab.iter_verdicts(batch, **filters | {"state": (), "warning": ()})
-        seen = {verdict.good for verdict in chosen}
+        del filters["state"], filters["warning"]
+        seen = {verdict.good for verdict in lab.iter_verdicts(batch, **filters)}
     return 0 if seen == {True} else 1
 
 

@@ -17,7 +17,7 @@ from tracefleet_shared.text import one_line
 
 SEAL = "SHA256SUMS"
 FILE_LIMIT = 100_000
-SEAL_LIMIT = 64 << 20
+SEAL_LIMIT = 16 << 20
 
 # Below this size, handing a file to a thread costs more than hashing it.
 _SMALL = 64 << 10
@@ -117,8 +117,15 @@ def _line(name: str, digest: str) -> str:
     return f"{digest}  {name}\n" if escaped == name else f"\\{digest}  {escaped}\n"
 
 
+def room_for(name: str) -> int:
+    """The bytes that a file's line takes in the seal."""
+    return len(os.fsencode(_line(name, "0" * 64)))
+
+
 def parse(listing: bytes) -> dict[str, str]:
     """Names and their digests, or a ValueError. Stricter than `sha256sum`, which passes `../`."""
+    if listing.count(b"\n") > 2 * FILE_LIMIT:
+        raise ValueError(f"it lists more than {FILE_LIMIT:,} files")
     text = os.fsdecode(listing).removeprefix("\ufeff")
     digests = {name: digest for digest, name in _OURS.findall(text)}
     if text.endswith("\n") and len(digests) == text.count("\n"):

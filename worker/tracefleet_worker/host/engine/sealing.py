@@ -49,7 +49,8 @@ def seal_run(run: Path, record: RunRecord | None) -> str:
 
 def _keep_plain_files(run: Path) -> list[str]:
     """Remove all but singly linked regular files, and take those back from the workload's user."""
-    dropped, folders, room = [], [""], seal.FILE_LIMIT
+    dropped, folders = [], [""]
+    files, room = seal.FILE_LIMIT, seal.SEAL_LIMIT - seal.room_for(RECORD)
     while folders:
         # The output folder comes last, so that a flood of files there displaces nothing else.
         folder = folders.pop()
@@ -58,7 +59,8 @@ def _keep_plain_files(run: Path) -> list[str]:
         for name, status in sorted(found.items()):
             is_folder = stat.S_ISDIR(status.st_mode)
             plain = is_folder or (stat.S_ISREG(status.st_mode) and status.st_nlink == 1)
-            if not plain or len(os.fsencode(name)) > _LONGEST_PATH or not room:
+            line = seal.room_for(name)
+            if not plain or len(os.fsencode(name)) > _LONGEST_PATH or not files or line > room:
                 dropped.append(name)
                 remove_tree(run / name)
                 continue
@@ -66,7 +68,7 @@ def _keep_plain_files(run: Path) -> list[str]:
             if is_folder:
                 folders.insert(0 if name == OUTPUT else len(folders), name + "/")
             else:
-                room -= 1
+                files, room = files - 1, room - line
     return dropped
 
 

@@ -46,6 +46,20 @@ def test_the_session_holds_between_users(bench):
     assert bench.as_nobody("trace-run", "--", "id", "-un", status=0).stdout.endswith("nobody\n")
 
 
+def test_programs_are_found_with_the_rights_of_run_as(bench):
+    for name in ("private/tool", "private/other", "open/tool"):
+        bench.write(name, f"#!/bin/sh\necho {name}\n").chmod(0o755)
+    private = bench.folder / "private"
+    private.chmod(0o700), (bench.folder / "open").chmod(0o755)
+    bench.configure(run_as="nobody", env={"PATH": f"{private}:{bench.folder}/open"})
+    assert bench.experiment(bench.template(["tool"]))["log"] == "open/tool\n"
+
+    other = bench.template(["other"])
+    assert f"as {private} is closed" in bench.run("experiment", "run", other, status=2).stderr
+    shutil.chown(private, "nobody")
+    assert bench.experiment(other)["log"] == "private/other\n"
+
+
 def test_preflight_says_when_a_control_needs_rights(bench):
     template = bench.template("true", controls={"knob": "off"})
     bench.experiment(template)

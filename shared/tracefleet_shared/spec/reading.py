@@ -89,7 +89,8 @@ def _explain(model: type[BaseModel], fault: ErrorDetails) -> str:
     if kind == "union_tag_invalid":
         context = fault["ctx"]
         return f"{context['discriminator']} must be one of {context['expected_tags']}"
-    return f"{fault['msg'].replace('Input should', 'must')}, not {given}"
+    wanted = fault["msg"].replace("Input should", "must").replace("String should", "must")
+    return f"{wanted}, not {given}"
 
 
 def _keys_at(model: type[BaseModel], location: Location) -> set[str]:

@@ -2,8 +2,12 @@
 
 import os
 import pwd
+import shutil
+import stat
+import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tracefleet_shared.spec.host import HostConfig
@@ -28,9 +32,27 @@ class User:
         groups = os.getgrouplist(self.name, self.gid)
         return {"user": self.uid, "group": self.gid, "extra_groups": groups}
 
+    def which(self, program: str, search: str) -> str | None:
+        """As this user's own shell would find it: root's PATH may begin in root's home."""
+        found = (shutil.which(program, path=folder or ".") for folder in search.split(":"))
+        return next((p for p in dict.fromkeys(found) if p and self._may_run(Path(p))), None)
+
+    def _may_run(self, path: Path) -> bool:
+        if not self.separate or not closed_to_others(path):
+            return True
+        # Groups and ACLs may still allow it, which only the kernel knows.
+        test = ["/bin/sh", "-c", 'test -x "$0"', str(path)]
+        return not subprocess.run(test, env={}, check=False, **self.spawn_options()).returncode
+
     def give(self, path: os.PathLike[str] | str | int) -> None:
         if self.separate:
             os.chown(path, self.uid, self.gid)
+
+
+def closed_to_others(program: Path) -> Path | None:
+    """The first step on the way to a program that not every user may enter or run."""
+    steps = (step for end in (program, program.resolve()) for step in (*reversed(end.parents), end))
+    return next((step for step in steps if not step.stat().st_mode & stat.S_IXOTH), None)
 
 
 def workload_user(config: HostConfig) -> User:

@@ -18,6 +18,7 @@ from tracefleet_worker.host.engine import controls, perf_probe
 from tracefleet_worker.host.engine.binding import bound_as
 from tracefleet_worker.host.engine.environment import (
     User,
+    closed_to_others,
     host_values,
     tool_environment,
     workload_environment,
@@ -59,7 +60,7 @@ def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
         problem := disk_problem(config, state, 2 * sum(f.size for f in plan.inputs))
     ):
         raise UnfitError(f"with its inputs, {problem}")
-    _check_programs(plan, workload_environment(config, user))
+    _check_programs(plan, user, workload_environment(config, user))
     for name, word in plan.controls.items():
         controls.expected(config, name, word)
         try:
@@ -90,7 +91,7 @@ def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None
     )
 
 
-def _check_programs(plan: Plan, env: dict[str, str]) -> None:
+def _check_programs(plan: Plan, user: User, env: dict[str, str]) -> None:
     commands: list[Command] = [*plan.prepare, plan.workload, *filter(None, [plan.load])]
     for index, command in enumerate(commands):
         with bound_as(command):
@@ -109,8 +110,17 @@ def _check_programs(plan: Plan, env: dict[str, str]) -> None:
                         f"{program}: a run starts in an empty folder; name the program by its "
                         "absolute path, or list it in the template's `files`"
                     )
-            elif not shutil.which(program, path=search) and not (built and "/" in program):
-                raise MissingProgramError(f"{program!r} is not a program on this host; install it")
+            elif not user.which(program, search) and not (built and "/" in program):
+                raise MissingProgramError(_lack(program, user, search))
+
+
+def _lack(program: str, user: User, search: str) -> str:
+    if (path := shutil.which(program, path=search)) and (closed := closed_to_others(Path(path))):
+        return (
+            f"run_as: {user.name} may not run {path}, as {closed} is closed to that user; "
+            "install it elsewhere, such as under /opt"
+        )
+    return f"{program!r} is not a program on this host; install it"
 
 
 def _sources(config: HostConfig, stages: list[Stage]) -> dict[str, Source]:

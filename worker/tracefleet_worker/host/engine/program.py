@@ -4,7 +4,6 @@ On a pipe, C's stdio would hold the readiness marker back until the program exit
 """
 
 import os
-import shutil
 import signal
 import subprocess
 import termios
@@ -71,8 +70,10 @@ class Program:
     def _resolve(self) -> tuple[str, str | None]:
         name, work = self._argv[0], self._run.work
         search = ":".join(str(work / folder) for folder in self._env["PATH"].split(":"))
-        if not (path := shutil.which(str(work / name) if "/" in name else name, path=search)):
-            raise self.failure("not_found", f"cannot start: {name} is missing or not executable")
+        user = self._run.cleared.user
+        if not (path := user.which(str(work / name) if "/" in name else name, search)):
+            reason = f"cannot start: {name} is missing, or {user.name} may not run it"
+            raise self.failure("not_found", reason)
         try:
             status = Path(path).stat()
             version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)

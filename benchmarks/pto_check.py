@@ -1,6 +1,7 @@
 """Times recording and judging PTO traces of 100,000 and 1,000,000 tile ops.
 
 python benchmarks/pto_check.py [OPS...]
+python benchmarks/pto_check.py limits    the memory that the worst traces of each kind take
 """
 
 import os
@@ -8,13 +9,38 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
+from itertools import cycle
 from pathlib import Path
 
-EXAMPLES = Path(__file__).parent.parent / "examples" / "pto"
-JUDGE = (
-    "import pathlib, sys; from tracefleet_worker.pto.check import judge; "
-    "sys.exit(judge(pathlib.Path(sys.argv[1])).result != sys.argv[2])"
+import numpy as np
+
+from tracefleet_worker.pto.machine import PIPES
+from tracefleet_worker.pto.trace import (
+    MAX_INSTRUCTIONS,
+    Execution,
+    Line,
+    Longs,
+    Manifest,
+    Region,
+    Site,
+    Trace,
 )
+
+EXAMPLES = Path(__file__).parent.parent / "examples" / "pto"
+REFUSED = 3
+# With what a parser has loaded by the time that it judges, an S3 client included.
+JUDGE = f"""
+import pathlib, sys, boto3, tracefleet_worker.parser.pool
+from tracefleet_shared.errors import InputError
+from tracefleet_worker.pto.check import judge
+client = boto3.client("s3", "none", aws_access_key_id="none", aws_secret_access_key="none")
+try:
+    result = judge(pathlib.Path(sys.argv[1])).result
+except InputError:
+    sys.exit({REFUSED})
+sys.exit(result not in sys.argv[2:])
+"""
 
 
 def kernels(ops: int) -> dict[str, tuple[str, list[str]]]:
@@ -28,28 +54,133 @@ def kernels(ops: int) -> dict[str, tuple[str, list[str]]]:
     }
 
 
-def measure(*arguments: str) -> tuple[float, int]:
-    """The seconds and peak MB of a fresh interpreter."""
+def measure(*arguments: str) -> tuple[float, int, bool]:
+    """The seconds and peak MB of a fresh interpreter, and whether it refused its input."""
     started = time.perf_counter()
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if (code := os.waitstatus_to_exitcode(status)) not in (0, REFUSED):
         sys.exit(f"failed: {' '.join(arguments)}")
-    return time.perf_counter() - started, usage.ru_maxrss // 1024
+    return time.perf_counter() - started, usage.ru_maxrss // 1024, code == REFUSED
 
 
-def main() -> None:
+def speed(sizes: Sequence[str]) -> None:
     print("| kernel | tile ops | with sync | record, s | judge, s | judge, MB |")
     print("|---|--:|--:|--:|--:|--:|")
-    for ops in map(int, sys.argv[1:] or ["100000", "1000000"]):
+    for ops in map(int, sizes or ["100000", "1000000"]):
         for name, (result, arguments) in kernels(ops).items():
             with tempfile.TemporaryDirectory() as out:
                 options = [str(EXAMPLES / name), "--arch", "a2a3", "--out", out, *arguments]
-                recording, _ = measure("-m", "tracefleet_worker.pto.record", *options)
-                judging, peak = measure("-c", JUDGE, out, result)
+                recording, _, _ = measure("-m", "tracefleet_worker.pto.record", *options)
+                judging, peak, refused = measure("-c", JUDGE, out, result)
                 total = (Path(out) / "pto-instructions.bin").stat().st_size // 8
-            print(f"| {name} | {ops:,} | {total:,} | {recording:.1f} | {judging:.1f} | {peak} |")
+            shown = "refused" if refused else f"{judging:.1f}"
+            print(f"| {name} | {ops:,} | {total:,} | {recording:.1f} | {shown} | {peak} |")
+
+
+def loop(
+    sites: Sequence[Site],
+    regions: Sequence[Region],
+    length: int,
+    address: Callable[[Longs], Longs] = lambda n: n * 0,
+    lines: Sequence[Line] = (Line("k.pto", 1, 1, ""),),
+) -> Trace:
+    """`length` instructions that go round the sites; the nth operand lies at `address(n)`."""
+    order = (np.arange(length) % len(sites)).astype(np.uint16)
+    operands = int(np.array([len(site.operands) for site in sites])[order].sum())
+    manifest = Manifest(
+        kernel="k.pto",
+        arch="a2a3",
+        lines=list(lines),
+        places=[(number,) for number in range(len(lines))],
+        regions=list(regions),
+        sites=list(sites),
+        gaps=[],
+        executions=[Execution(entry="k", instructions=length)],
+        notes=[],
+    )
+    return Trace(manifest, order, np.zeros(length, np.int32), address(np.arange(operands)))
+
+
+OP = Site(kind="op", name="op", place=0, pipe="V", operands=((0, "write"),))
+SET = Site(kind="set", name="set", place=0, pipe="V", peer="MTE3")
+WAIT = SET.model_copy(update={"kind": "wait"})
+BARRIER = Site(kind="barrier", name="barrier", place=0)
+ROW = Region(space="gm", length=64)
+EVERY_PIPE = [
+    OP.model_copy(update={"pipe": pipe, "operands": ((0, mode),)})
+    for pipe in PIPES
+    for mode in ("read", "write", "add")
+]
+
+
+def strided(runs: int) -> list[Region]:
+    return [ROW.model_copy(update={"repeats": ((runs, 128),)})]
+
+
+def unrolled(count: int) -> Trace:
+    lines = [Line("k.pto", n, 1, f"{n} \U0001f600".ljust(200, "x")) for n in range(count)]
+    regions = [Region(space="vec", tile=n, length=32) for n in range(count)]
+    sites = [
+        site.model_copy(update={"place": n, "operands": ((n, "write"), (n // 2, "read"))})
+        for n, site in zip(range(count), cycle(EVERY_PIPE))
+    ]
+    return loop(sites, regions, count, lambda n: n * 16, lines)
+
+
+# Each makes a trace that is about as large as a number says, in one respect.
+WORST: dict[str, Callable[[int], Trace]] = {
+    "ops on one tile": lambda n: loop([OP], [ROW], n),
+    "ops between barriers": lambda n: loop([OP, BARRIER], [ROW], n),
+    "flags": lambda n: loop([OP, SET, WAIT, SET, WAIT], [ROW], n),
+    "sets with no wait": lambda n: loop([SET], [], n),
+    "operands outside their memory": lambda n: loop(
+        [OP.model_copy(update={"operands": OP.operands * 16})],
+        [Region(space="vec", length=32)],
+        n // 10,
+        lambda n: n % 64 * 32 + (1 << 20),
+    ),
+    "distinct ranges": lambda n: loop([OP], [ROW], n // 2, lambda n: n * 128),
+    "ranges that overlap, on every pipe": lambda n: loop(
+        EVERY_PIPE, [ROW], n // 2, lambda n: n * 40
+    ),
+    "blocks of a matrix": lambda n: loop([OP], strided(8), n // 2, lambda n: n * 1060),
+    "one op over many ranges": lambda n: loop(
+        [OP.model_copy(update={"operands": ((0, "write"), (1, "read"), (1, "write"))})],
+        [
+            ROW.model_copy(update={"repeats": ((2000, 128), (n // 2500, 1 << 18), (999, 1 << 30))}),
+            Region(space="gm", length=1 << 39),
+        ],
+        4,
+    ),
+    "distinct instructions": lambda n: unrolled(n // 100),
+}
+
+
+def limits() -> None:
+    """For each kind, close in on the largest trace that is still judged."""
+    print("| trace | largest judged, of the full size | most MB, judged or refused | most s |")
+    print("|---|--:|--:|--:|")
+    for name in sys.argv[2:] or WORST:
+        low, high, size, runs = 0, MAX_INSTRUCTIONS, MAX_INSTRUCTIONS, []
+        while high - low > MAX_INSTRUCTIONS // 32:
+            with tempfile.TemporaryDirectory() as out:
+                # In a child, whose size the judge then does not inherit.
+                subprocess.run(
+                    [sys.executable, __file__, "write", name, str(size), out], check=True
+                )
+                runs.append(measure("-c", JUDGE, out, "clean", "faulty"))
+            low, high = (low, size) if runs[-1][2] else (size, high)
+            size = (low + high) // 2
+        seconds, peak, _ = map(max, zip(*runs, strict=True))
+        print(f"| {name} | {low / MAX_INSTRUCTIONS:.0%} | {peak} | {seconds:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    match sys.argv[1:]:
+        case ["limits", *_]:
+            limits()
+        case ["write", name, size, out]:
+            WORST[name](int(size)).write(Path(out))
+        case sizes:
+            speed(sizes)

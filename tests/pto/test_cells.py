@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tracefleet_worker.pto.check import cells
-from tracefleet_worker.pto.check.outcome import overlap_budget
+from tracefleet_worker.pto.check.tables import Work
 from tracefleet_worker.pto.record.operands import Tensor, footprint
 
 
@@ -29,8 +29,8 @@ def test_operands_share_a_cell_exactly_when_they_share_a_byte(few_runs, monkeypa
         views = [random_view(random) for _ in range(8)]
         regions, shifts = zip(*(footprint(view) for view, _ in views), strict=True)
         addresses = np.array([address for _, address in views]) + shifts
-        cut = cells.cut(regions, np.arange(8, dtype=np.int32), addresses, overlap_budget())
-        access, cell = cut.of(slice(0, 8))
+        sizes, cell, _ = cells.cut(list(zip(regions, addresses[:, None], strict=True)), Work())
+        access = np.repeat(np.arange(8), sizes)
         for a, b in combinations(range(8), 2):
             shared = bytes_of(*views[a]) & bytes_of(*views[b])
             assert bool(set(cell[access == a]) & set(cell[access == b])) == bool(shared)
@@ -42,8 +42,8 @@ def test_operands_share_a_cell_exactly_when_they_share_a_byte(few_runs, monkeypa
 def test_blocks_of_a_large_matrix_cost_no_more_than_their_number():
     block, _ = footprint(Tensor("p", 16, (4096, 64), (8192, 1)))
     addresses = np.array([r * 4096 * 16384 + c * 128 for r in range(100) for c in range(128)])
-    work = overlap_budget()
+    work = Work()
     before = work.left
-    cut = cells.cut([block], np.zeros(len(addresses), np.int32), addresses, work)
-    assert len(set(cut.cells)) == len(cut.cells) == len(addresses)
+    _, covered, _ = cells.cut([(block, addresses)], work)
+    assert len(set(covered)) == len(covered) == len(addresses)
     assert before - work.left < 10 * len(addresses)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.pto.kernels import EXAMPLES, checked, kernel, kinds, lines, trace_of
-from tracefleet_worker.pto.check import check, dependences, findings
+from tracefleet_worker.pto.check import analysis, cells, check, dependences, findings, trials
 
 SYNCED = "load x; pass MTE2 V; exp x y; pass V MTE3; store y"
 LOOP = "set V MTE2; loop i; wait V MTE2; load x; pass MTE2 V; exp x y; set V MTE2; end; wait V MTE2"
@@ -114,6 +114,8 @@ def test_result_does_not_depend_on_the_size_of_a_chunk(monkeypatch):
     trace = trace_of((EXAMPLES / "unsynced.pto").read_text(), rows=20)
     whole = {(f.kind, *lines(f), f.count) for f in check(trace).findings}
     monkeypatch.setattr(dependences, "CHUNK", 5)
+    monkeypatch.setattr(dependences, "_OPS_AT_ONCE", 7)
+    monkeypatch.setattr(cells, "BATCH", 11)
     assert {(f.kind, *lines(f), f.count) for f in check(trace).findings} == whole
 
 
@@ -206,6 +208,17 @@ def test_advice(body, arch, expected):
     outcome = checked(body, arch)
     assert outcome.result == "clean"
     assert [(advice.kind, lines(advice)[0]) for advice in outcome.advice] == expected
+
+
+def test_beyond_the_horizon_causes_are_still_told_and_no_sync_is_called_needless(monkeypatch):
+    for module in (analysis, trials):
+        monkeypatch.setattr(module, "HORIZON", 500)
+    spare = "loop i; load x; barrier ALL; exp x y; barrier ALL; barrier V; end"
+    short, long = (checked(spare, n=trips) for trips in (50, 200))
+    assert "redundant_barrier" in kinds(short.advice) - kinds(long.advice)
+    assert "met its limit" in long.notes[0]
+    wrong = checked("loop i; load x; pass MTE2 MTE3; exp x y; barrier ALL; end", n=200)
+    assert [(each.cause, each.count) for each in wrong.findings] == [("wrong_pair", 200)]
 
 
 def test_double_buffered_loop_gets_no_advice():

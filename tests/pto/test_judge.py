@@ -100,6 +100,30 @@ def test_harmed_file_is_refused(folder, name, harm):
         judge(folder)
 
 
+def test_trace_that_would_not_fit_in_a_parser_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("tracefleet_worker.pto.check.PARSER_BYTES", 1 << 20)
+    text = (EXAMPLES / "unsynced.pto").read_text()
+    trace_of(text, rows=500).write(tmp_path)
+    assert judge(tmp_path).result == "faulty"
+    trace_of(text, rows=5000).write(tmp_path)
+    with pytest.raises(InputError, match="limit of 300 MB"):
+        judge(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("operands", "problem"), [(300, "a row of sites has more than 256"), (2_000_000, "300 MB")]
+)
+def test_bloated_manifest_is_refused_before_it_is_validated(folder, operands, problem):
+    (folder / MANIFEST).write_text('{"sites": [{"operands": [' + "0," * operands + "0]}]}")
+    with pytest.raises(InputError, match=problem):
+        judge(folder)
+
+
+def test_large_id_survives_the_file(tmp_path):
+    trace_of(kernel("pass V S 70000")).write(tmp_path)
+    assert {finding.model_dump()["id"] for finding in judge(tmp_path).findings} == {70000}
+
+
 def test_newer_trace_asks_for_an_upgrade(folder):
     (folder / MANIFEST).write_text('{"schema_version": 2}')
     with pytest.raises(InputError, match="upgrade tracefleet"):

@@ -19,7 +19,7 @@ SPIN = "%t = arith.constant true; scf.while : () -> () {; scf.condition(%t); } d
 def ids(body, **args):
     """The values of %v, as seen through the id of a flag."""
     body = body.replace("show", "pto.set_flag_dyn[<PIPE_V>, <PIPE_S>, %v]")
-    return trace_of(kernel(body), **args).instructions[:, 1].tolist()
+    return trace_of(kernel(body), **args).ids.tolist()
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_store_is_as_wide_as_its_tile(valid, expected):
 def test_last_block_is_tried():
     text = kernel("%v = pto.get_block_idx; pto.set_flag_dyn[<PIPE_V>, <PIPE_S>, %v]")
     recorded = record_text(text, Request(Path("k.pto"), "a5", blocks=6))
-    assert recorded.instructions[:, 1].tolist() == [0, 5]
+    assert recorded.ids.tolist() == [0, 5]
 
 
 def test_cores_do_not_share_flags():

@@ -9,11 +9,13 @@ from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, ValidationError
+from pydantic_core import from_json
 
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.stored import DamagedError, Document, Part
+from tracefleet_shared.stored import DamagedError, Document, NewerFormatError, Part
 from tracefleet_worker.pto.machine import Arch, Core, Pipe, Space
+from tracefleet_worker.pto.room import Room
 
 MANIFEST = "pto-trace.json"
 INSTRUCTIONS = "pto-instructions.bin"
@@ -27,11 +29,14 @@ MAX_ADDRESS = 1 << 40
 MAX_TEXT = 200
 MAX_CALLERS = 5
 _MAX_MANIFEST_BYTES = 32 << 20
-# Parsing costs memory by the value, not by the byte.
-_MAX_MANIFEST_VALUES = 1_500_000
+_MAX_ROW = 256
+_ROWS_AT_ONCE = 1 << 18
 
 Ints = NDArray[np.int32]
 Longs = NDArray[np.int64]
+# A long trace has to fit in a parser, so its columns are as narrow as their values allow.
+Sites = NDArray[np.uint16]
+Ids = NDArray[np.int8 | np.int32]
 
 Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf"]
 # "add" is an atomic update, which commutes with its like. Of "scratch" an unknown part is written.
@@ -115,7 +120,7 @@ class Execution(Part):
 
     entry: Text
     core: Core = "any"
-    inputs: Annotated[dict[Text, Text], Field(max_length=256)] = {}
+    inputs: Annotated[dict[Text, Text], Field(max_length=_MAX_ROW)] = {}
     instructions: Index
 
 
@@ -128,23 +133,26 @@ class Manifest(Document):
     sites: Annotated[list[Site], Field(max_length=MAX_SITES, fail_fast=True)]
     gaps: Annotated[list[Gap], _TABLE]
     executions: Annotated[list[Execution], Field(max_length=MAX_EXECUTIONS, fail_fast=True)]
-    notes: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=100)]
+    notes: Annotated[
+        list[Annotated[str, Field(max_length=1000)]], Field(max_length=100, fail_fast=True)
+    ]
 
 
 class Stream(NamedTuple):
     """An execution's instructions in program order, and the address of each of their operands."""
 
     execution: Execution
-    sites: Ints
-    ids: Ints
+    sites: Sites
+    ids: Ids
     addresses: Longs
 
 
 @dataclass(frozen=True)
 class Trace:
     manifest: Manifest
-    # Rows of (site, id), one execution after another.
-    instructions: Ints
+    # For each instruction, one execution after another.
+    sites: Sites
+    ids: Ids
     addresses: Longs
 
     def operand_counts(self) -> NDArray[np.int8]:
@@ -154,7 +162,8 @@ class Trace:
         counts = self.operand_counts()
         row = operand = 0
         for execution in self.manifest.executions:
-            sites, ids = self.instructions[row : row + execution.instructions].T
+            rows = slice(row, row + execution.instructions)
+            sites, ids = self.sites[rows], self.ids[rows]
             operands = int(counts[sites].sum())
             yield Stream(execution, sites, ids, self.addresses[operand : operand + operands])
             row += execution.instructions
@@ -162,7 +171,7 @@ class Trace:
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.instructions.astype("<i4", copy=False).tofile(folder / INSTRUCTIONS)
+        np.stack([self.sites, self.ids], axis=1, dtype="<i4").tofile(folder / INSTRUCTIONS)
         self.addresses.astype("<i8", copy=False).tofile(folder / ADDRESSES)
         explicit = self.manifest.model_dump_json(exclude_defaults=True)
         version = f'{{"schema_version":{self.manifest.schema_version},'
@@ -170,43 +179,92 @@ class Trace:
         (folder / MANIFEST).write_text(version + explicit[1:] + "\n", encoding="utf-8")
 
     @classmethod
-    def read(cls, folder: Path) -> "Trace":
+    def read(cls, folder: Path, room: Room) -> "Trace":
         """Read a trace that nobody vouches for."""
-        text = _contents(folder / MANIFEST, _MAX_MANIFEST_BYTES)
-        if sum(map(text.count, b",[{")) > _MAX_MANIFEST_VALUES:
-            raise InputError(f"{MANIFEST} has more than {_MAX_MANIFEST_VALUES:,} values")
-        manifest = Manifest.decode(text, MANIFEST)
-        if problem := next(_table_problems(manifest), None):
-            raise DamagedError(f"{MANIFEST} is damaged: {problem}")
-        rows = _contents(folder / INSTRUCTIONS, 8 * MAX_INSTRUCTIONS)
-        words = _contents(folder / ADDRESSES, 8 * MAX_OPERANDS)
-        if len(rows) != 8 * sum(execution.instructions for execution in manifest.executions):
-            raise DamagedError(f"{INSTRUCTIONS} is damaged: its size does not match {MANIFEST}")
-        instructions = np.frombuffer(rows, "<i4").reshape(-1, 2)
-        if not _within(instructions[:, 0], 0, len(manifest.sites)):
-            raise DamagedError(f"{INSTRUCTIONS} is damaged: it names a site that does not exist")
-        trace = cls(manifest, instructions, np.frombuffer(words, "<i8", len(words) // 8))
-        if len(words) != 8 * int(trace.operand_counts()[instructions[:, 0]].sum()):
+        try:
+            manifest = _manifest(folder / MANIFEST, room)
+            sites, ids = _instructions(folder / INSTRUCTIONS, manifest, room)
+            room.keep(size := _size(folder / ADDRESSES, 8 * MAX_OPERANDS))
+            trace = cls(manifest, sites, ids, np.fromfile(folder / ADDRESSES, "<i8", size // 8))
+        except OSError as error:
+            name = Path(error.filename or folder).name
+            raise InputError(f"the PTO trace lacks {name}: {error.strerror}") from error
+        if size != 8 * int(trace.operand_counts()[sites].sum()):
             raise DamagedError(f"{ADDRESSES} is damaged: its size does not match {INSTRUCTIONS}")
         if not _within(trace.addresses, -MAX_ADDRESS, MAX_ADDRESS):
             raise DamagedError(f"{ADDRESSES} is damaged: an address is out of range")
         return trace
 
 
+def _manifest(path: Path, room: Room) -> Manifest:
+    _size(path, _MAX_MANIFEST_BYTES)
+    text = path.read_bytes()
+    # The allocator does not hand back what parsing took, so all of it stays reckoned.
+    room.keep(_parsing_bytes(text))
+    try:
+        manifest = _validated(from_json(text, cache_strings="keys"))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        field = ".".join(str(part)[:MAX_TEXT] for part in first["loc"])
+        raise DamagedError(f"{MANIFEST} is damaged: {field or 'JSON'}: {first['msg']}") from None
+    except ValueError as error:
+        raise DamagedError(f"{MANIFEST} is damaged: {error}") from None
+    if problem := next(_table_problems(manifest), None):
+        raise DamagedError(f"{MANIFEST} is damaged: {problem}")
+    return manifest
+
+
+def _validated(data: object) -> Manifest:
+    """Not `Manifest.decode`, whose errors each hold a copy of what was wrong, however large."""
+    fields = data if isinstance(data, dict) else {}
+    version = fields.get("schema_version")
+    if isinstance(version, int) and version > Manifest.NEWEST:
+        raise NewerFormatError(MANIFEST, version, Manifest.NEWEST)
+    for name in Manifest.model_fields:
+        if isinstance(rows := fields.get(name), list) and any(map(_too_wide, rows)):
+            raise ValueError(f"a row of {name} has more than {_MAX_ROW} values in one place")
+    return Manifest.model_validate(data)
+
+
+def _too_wide(value: object) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return len(parts) > _MAX_ROW or any(map(_too_wide, parts))
+
+
+def _parsing_bytes(text: bytes) -> int:
+    # One character beyond Latin-1 widens its whole string.
+    strings = len(text) * (2 if text.isascii() and b"\\u" not in text else 6)
+    return strings + 700 * text.count(b"{") + 110 * sum(map(text.count, b",[:"))
+
+
+def _instructions(path: Path, manifest: Manifest, room: Room) -> tuple[Sites, Ids]:
+    count = sum(execution.instructions for execution in manifest.executions)
+    if _size(path, 8 * MAX_INSTRUCTIONS) != 8 * count:
+        raise DamagedError(f"{INSTRUCTIONS} is damaged: its size does not match {MANIFEST}")
+    room.keep(6 * count)
+    sites, ids = np.empty(count, np.uint16), np.empty(count, np.int32)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        rows = np.fromfile(path, "<i4", 2 * _ROWS_AT_ONCE, offset=8 * start).reshape(-1, 2)
+        if not _within(rows[:, 0], 0, len(manifest.sites)):
+            raise DamagedError(f"{INSTRUCTIONS} is damaged: it names a site that does not exist")
+        sites[start : start + len(rows)], ids[start : start + len(rows)] = rows.T
+    if not _within(ids, -128, 128):
+        return sites, ids
+    room.free(3 * count)
+    return sites, ids.astype(np.int8)
+
+
 def _within(values: Ints | Longs, low: int, high: int) -> bool:
     return not len(values) or (low <= int(values.min()) and int(values.max()) < high)
 
 
-def _contents(path: Path, limit: int) -> bytes:
-    try:
-        status = path.lstat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"{path.name} is not a regular file")
-        if status.st_size > limit:
-            raise InputError(f"{path.name} is larger than the limit of {limit:,} bytes")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"the PTO trace lacks {path.name}: {error.strerror}") from error
+def _size(path: Path, limit: int) -> int:
+    status = path.lstat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{path.name} is not a regular file")
+    if status.st_size > limit:
+        raise InputError(f"{path.name} is larger than the limit of {limit:,} bytes")
+    return status.st_size
 
 
 def _table_problems(manifest: Manifest) -> Iterator[str]:

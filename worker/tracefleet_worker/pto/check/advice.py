@@ -44,7 +44,7 @@ def _sites_before_an_op(trials: Trials) -> set[int]:
     found: set[int] = set()
     for analysis in trials.analyses:
         last = int(analysis.replayed.order.max(initial=0))
-        found.update(np.unique(analysis.stream.sites[:last]).tolist())
+        found.update(analysis.used[analysis.firsts < last].tolist())
     return found
 
 
@@ -84,11 +84,11 @@ def _too_wide(tables: Tables, site: Site, source: Pipe, to: Pipe, findings: Find
 
 def advise_on_early_sets(tables: Tables, analysis: Analysis, findings: Findings) -> None:
     manifest, stream = tables.manifest, analysis.stream
-    for number, index in analysis.replayed.early_sets.items():
+    for number, (lowering, index) in analysis.replayed.early_sets.items():
         site, ident = manifest.sites[number], int(stream.ids[index])
         if site.implicit or not findings.wants("possible_double_set", site.place):
             continue
-        wait = manifest.sites[stream.sites[analysis.pairing.lowered_by[index]]]
+        wait = manifest.sites[stream.sites[lowering]]
         finding = SyncFinding(
             kind="possible_double_set",
             severity="advice",

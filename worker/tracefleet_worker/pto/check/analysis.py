@@ -6,15 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracefleet_worker.pto.check.cells import sorted_set
-from tracefleet_worker.pto.check.dependences import Rules, dependences
+from tracefleet_worker.pto.check.cells import batches, cover, sorted_set
+from tracefleet_worker.pto.check.dependences import Dependences, Rules
 from tracefleet_worker.pto.check.protocol import NOBODY, Pairing, pair
 from tracefleet_worker.pto.check.replay import Replayed, replay
-from tracefleet_worker.pto.check.tables import Accesses, Budget, Tables
-from tracefleet_worker.pto.trace import Ints, Stream
+from tracefleet_worker.pto.check.tables import Accesses, Action, Tables, Work
+from tracefleet_worker.pto.machine import PIPES
+from tracefleet_worker.pto.room import Room
+from tracefleet_worker.pto.trace import Ints, Longs, Stream
 
 MAX_RACES = 1_000
 _MAX_EDGES = 5_000
+# Trials replay no more of an execution than so many instructions.
+HORIZON = 400_000
+_EXECUTION_BYTES = 4_000
 
 
 class Access(NamedTuple):
@@ -29,15 +34,19 @@ class Race:
 
     first: Access
     second: Access
-    count: int = 0
+    count: int
 
 
 @dataclass
 class Analysis:
     stream: Stream
+    # The sites that run, and the instruction at which each first does.
+    used: Longs
+    firsts: Longs
     pairing: Pairing
     replayed: Replayed
     # Shaped like the clocks: the last instruction on each pipe that an op needs and does follow.
+    # It has rows only for the ops within the horizon.
     needs: Ints
     races: dict[tuple[int, int], Race] = field(default_factory=dict)
     # How often one operand of the source depends on another, early in the execution.
@@ -45,31 +54,51 @@ class Analysis:
 
 
 def analyse(
-    tables: Tables, rules: Rules, stream: Stream, accesses: Accesses, work: Budget
+    tables: Tables, rules: Rules, stream: Stream, accesses: Accesses, work: Work
 ) -> Analysis:
-    pairing = pair(tables, stream)
-    replayed = replay(tables.steps, stream.sites, pairing)
-    analysis = Analysis(stream, pairing, replayed, np.full_like(replayed.clocks, NOBODY))
-    row = np.full(len(stream.sites), NOBODY, np.int32)
-    row[replayed.order] = np.arange(len(replayed.order), dtype=np.int32)
-    row = row[accesses.instruction]
-    chosen = np.argsort(row, kind="stable")[np.count_nonzero(row == NOBODY) :].astype(np.int32)
-    for earlier, later in dependences(tables, accesses, chosen, work):
+    # First, while there is the most room for it.
+    cells = cover(tables, accesses, work)
+    analysis = _replayed(tables, stream, work.room)
+    replayed = analysis.replayed
+    for earlier, later, rows in Dependences(tables, accesses, cells, work).of(replayed.order):
         _count_edges(analysis, accesses.operand[earlier[:2000]], accesses.operand[later[:2000]])
         binding = rules.need_sync(accesses.operand[earlier], accesses.operand[later])
-        first, second = earlier[binding], later[binding]
+        first, second, row = earlier[binding], later[binding], rows[binding]
         if not len(first):
             continue
         # A batch's earlier accesses are all on one pipe.
         pipe = int(tables.operand_pipe[accesses.operand[first[0]]])
-        needed, rows = accesses.instruction[first], row[second]
-        ordered = needed <= replayed.clocks[rows, pipe]
-        np.maximum.at(analysis.needs[:, pipe], rows[ordered], needed[ordered])
+        needed = accesses.instruction[first]
+        ordered = needed <= replayed.clocks[row, pipe]
+        noted = ordered & (row < len(analysis.needs))
+        np.maximum.at(analysis.needs[:, pipe], row[noted], needed[noted])
         if not ordered.all():
             _note_races(analysis, accesses, first[~ordered], second[~ordered])
     in_order = sorted(analysis.races.items(), key=lambda item: (item[1].second, item[1].first))
     analysis.races = dict(in_order)
+    work.room.free(cells.nbytes)
     return analysis
+
+
+def _replayed(tables: Tables, stream: Stream, room: Room) -> Analysis:
+    length = len(stream.sites)
+    first = np.full(len(tables.steps), length)
+    ops = 0
+    for part in batches(length):
+        sites = stream.sites[part]
+        np.minimum.at(first, sites, part.start + np.arange(len(sites)))
+        ops += int(np.count_nonzero(tables.action[sites] == Action.OP))
+    used = np.flatnonzero(first < length)
+    room.keep(8 * length + 16 * len(used) + _EXECUTION_BYTES)
+    room.borrow(5 * length)
+    pairing = pair(tables, stream)
+    room.keep(4 * (1 + len(PIPES)) * ops)
+    replayed = replay(tables.steps, stream.sites, pairing)
+    del pairing.lowered_by[HORIZON:]
+    room.free(4 * (length - len(pairing.lowered_by)))
+    early = replayed.clocks[: np.count_nonzero(replayed.order < HORIZON)]
+    room.keep(early.nbytes + 200 * len(replayed.early_sets))
+    return Analysis(stream, used, first[used], pairing, replayed, np.full_like(early, NOBODY))
 
 
 def _count_edges(analysis: Analysis, earlier: Ints, later: Ints) -> None:
@@ -77,13 +106,15 @@ def _count_edges(analysis: Analysis, earlier: Ints, later: Ints) -> None:
         analysis.edges.update(zip(earlier.tolist(), later.tolist(), strict=True))
 
 
-def _note_races(analysis: Analysis, accesses: Accesses, one: Ints, other: Ints) -> None:
-    pairs = sorted_set(np.maximum(one, other).astype(np.int64) << 32 | np.minimum(one, other))
+def _note_races(analysis: Analysis, accesses: Accesses, one: Longs, other: Longs) -> None:
+    pairs = sorted_set(np.maximum(one, other) << 32 | np.minimum(one, other))
     first, second = pairs & 0xFFFFFFFF, pairs >> 32
     keys = accesses.operand[first].astype(np.int64) << 32 | accesses.operand[second]
-    _, where, counts = np.unique(keys, return_index=True, return_counts=True)
-    for at, count in zip(where[:MAX_RACES], counts.tolist(), strict=False):
-        a, b = (Access(*(int(column[n]) for column in accesses)) for n in (first[at], second[at]))
-        key = a.operand, b.operand
-        if key in analysis.races or len(analysis.races) < MAX_RACES:
-            analysis.races.setdefault(key, Race(a, b)).count += count
+    found = np.unique(keys, return_index=True, return_counts=True)
+    for both, at, count in zip(*(each[:MAX_RACES].tolist() for each in found), strict=True):
+        key = both >> 32, both & 0xFFFFFFFF
+        if key in analysis.races:
+            analysis.races[key].count += count
+        elif len(analysis.races) < MAX_RACES:
+            a, b = (Access(*(int(each[n]) for each in accesses)) for n in (first[at], second[at]))
+            analysis.races[key] = Race(a, b, count)

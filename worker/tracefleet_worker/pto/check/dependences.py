@@ -10,74 +10,81 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from tracefleet_worker.pto.check.cells import Cells, cut
-from tracefleet_worker.pto.check.tables import MODES, READ, WRITE, Accesses, Budget, Tables
+from tracefleet_worker.pto.check.cells import Cells, spread
+from tracefleet_worker.pto.check.tables import MODES, READ, WRITE, Accesses, Tables, Work
 from tracefleet_worker.pto.machine import PIPES
 from tracefleet_worker.pto.trace import Ints, Longs, Site
 
-CHUNK = 1 << 17
-# Fixed work for each memory of each execution, in the budget's units.
-_SETUP = 2_000
+CHUNK = 1 << 16
+_OPS_AT_ONCE = 1 << 13
+# Fixed work for each chunk, in the budget's units.
+_SETUP = 1_000
+_BYTES_PER_OVERLAP = 120
 
 
-def by_memory(
-    tables: Tables, accesses: Accesses, chosen: Ints, work: Budget
-) -> Iterator[tuple[Ints, Cells]]:
-    """The chosen accesses to each memory that is written, in the same order, and their cells."""
-    operand = accesses.operand[chosen]
-    memory = tables.operand_memory[operand]
-    for number in np.unique(memory[tables.operand_mode[operand] != READ]):
-        work.spend(_SETUP + len(memory) // 64)
-        own = chosen[memory == number]
-        region = tables.operand_region[accesses.operand[own]]
-        yield own, cut(tables.manifest.regions, region, accesses.address[own], work)
+class Dependences:
+    """Follows the ops of one execution in an order in which they can run."""
 
+    def __init__(self, tables: Tables, accesses: Accesses, cells: Cells, work: Work) -> None:
+        self.tables, self.accesses, self.cells, self.work = tables, accesses, cells, work
+        # By memory, then by pipe and mode: the last access to each cell in the chunks so far.
+        self._last: dict[int, dict[int, Ints]] = {memory: {} for memory in cells.totals}
+        self._kept = 0
 
-def dependences(
-    tables: Tables, accesses: Accesses, chosen: Ints, work: Budget
-) -> Iterator[tuple[Ints, Ints]]:
-    """Batches of (earlier access, later access); `chosen` lists the accesses as they can run."""
-    for own, cells in by_memory(tables, accesses, chosen, work):
-        operand = accesses.operand[own]
-        mode, instruction = tables.operand_mode[operand], accesses.instruction[own]
-        kind = tables.operand_pipe[operand] * len(MODES) + mode
-        del operand
-        # For each pipe and mode, the last access to each cell in the chunks so far.
-        last = {int(each): np.full(cells.total, -1, np.int32) for each in np.unique(kind)}
-        for chunk in _chunks(cells, instruction, work):
-            access, cell = cells.of(chunk)
-            order = np.argsort(cell, kind="stable")
-            access, cell = access[order], cell[order]
-            position = np.arange(len(cell))
-            new_cell = np.diff(cell, prepend=-1) != 0
-            cell_start = np.maximum.accumulate(position * new_cell)
-            # An op does not depend on itself, so look back from its first access to the cell.
-            new_op = new_cell | (np.diff(instruction[access], prepend=-1) != 0)
-            op_start = np.maximum.accumulate(position * new_op)
-            kinds, modes = kind[access], mode[access]
-            for each, carried in last.items():
-                mine = kinds == each
-                latest = np.maximum.accumulate(np.where(mine, position, -1))
-                before = np.concatenate(([-1], latest))[op_start]
-                earlier = np.where(before >= cell_start, access[before], carried[cell])
-                np.maximum.at(carried, cell[mine], access[mine].astype(np.int32))
-                its_mode = each % len(MODES)
-                clash = (earlier >= 0) & ((modes != its_mode) | (its_mode == WRITE))
-                yield own[earlier[clash]], own[access[clash]]
+    def of(self, order: Ints) -> Iterator[tuple[Longs, Longs, Longs]]:
+        """Batches of the earlier access, the later access, and the later op's place in `order`."""
+        instruction = self.accesses.instruction
+        for start in range(0, len(order), _OPS_AT_ONCE):
+            ops = order[start : start + _OPS_AT_ONCE]
+            row, own = spread(
+                np.searchsorted(instruction, ops), np.searchsorted(instruction, ops + 1)
+            )
+            row += start
+            memory = self.tables.operand_memory[self.accesses.operand[own]]
+            for number in sorted(self._last.keys() & set(np.unique(memory).tolist())):
+                accesses, rows = own[memory == number], row[memory == number]
+                for chunk in self._chunks(accesses, rows):
+                    yield from self._clashes(number, accesses[chunk], rows[chunk])
+        self._last.clear()
+        self.work.room.free(self._kept)
 
+    def _chunks(self, own: Longs, row: Longs) -> Iterator[slice]:
+        """Slices of about CHUNK cells that split no op."""
+        covered = np.concatenate(([0], np.cumsum(self.cells.sizes(own))))
+        self.work.spend(int(covered[-1]))
+        middles = np.searchsorted(covered, np.arange(0, covered[-1], CHUNK), side="right") - 1
+        cuts = np.unique(np.searchsorted(row, row[middles])).tolist()
+        for start, stop in pairwise([*cuts, len(own)]):
+            self.work.spend(_SETUP)
+            self.work.room.borrow(_BYTES_PER_OVERLAP * int(covered[stop] - covered[start] - CHUNK))
+            yield slice(start, stop)
 
-def _chunks(cells: Cells, instruction: Ints, work: Budget) -> Iterator[slice]:
-    """Slices of about CHUNK cells that split no op."""
-    covered = cells.sizes()
-    np.cumsum(covered, out=covered)
-    work.spend(int(covered[-1]))
-    cuts: list[int] = []
-    for cut_at in np.searchsorted(covered, np.arange(0, covered[-1], CHUNK), side="right").tolist():
-        start = cut_at
-        while start and instruction[start - 1] == instruction[cut_at]:
-            start -= 1
-        cuts += [start] if cuts[-1:] != [start] else []
-    return (slice(start, stop) for start, stop in pairwise([*cuts, len(instruction)]))
+    def _clashes(self, memory: int, own: Longs, row: Longs) -> Iterator[tuple[Longs, Longs, Longs]]:
+        operand, last = self.accesses.operand[own], self._last[memory]
+        mode = self.tables.operand_mode[operand]
+        kind = self.tables.operand_pipe[operand] * len(MODES) + mode
+        for each in sorted(set(np.unique(kind).tolist()) - last.keys()):
+            self._kept += (size := 4 * self.cells.totals[memory] + 200)
+            self.work.room.keep(size)
+            last[each] = np.full(self.cells.totals[memory], -1, np.int32)
+        at, cell = self.cells.of(own)
+        order = np.argsort(cell, kind="stable")
+        at, cell = at[order], cell[order]
+        access, row, kind, mode = own[at], row[at], kind[at], mode[at]
+        position = np.arange(len(cell))
+        new_cell = np.diff(cell, prepend=-1) != 0
+        cell_start = np.maximum.accumulate(position * new_cell)
+        # An op does not depend on itself, so look back from its first access to the cell.
+        op_start = np.maximum.accumulate(position * (new_cell | (np.diff(row, prepend=-1) != 0)))
+        for each, carried in last.items():
+            mine = kind == each
+            latest = np.maximum.accumulate(np.where(mine, position, -1))
+            before = np.concatenate(([-1], latest))[op_start]
+            earlier = np.where(before >= cell_start, access[before], carried[cell])
+            np.maximum.at(carried, cell[mine], access[mine].astype(np.int32))
+            its_mode = each % len(MODES)
+            clash = (earlier >= 0) & ((mode != its_mode) | (its_mode == WRITE))
+            yield earlier[clash], access[clash], row[clash]
 
 
 class Rules:

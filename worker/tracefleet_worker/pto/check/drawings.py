@@ -141,7 +141,7 @@ class Graph(NamedTuple):
 
 def dependency_graph(tables: Tables, analysis: Analysis) -> Graph:
     sites = tables.manifest.sites
-    used, firsts = np.unique(analysis.stream.sites, return_index=True)
+    used, firsts = analysis.used, analysis.firsts
     ops = [sites[n] for n in used[np.argsort(firsts)].tolist() if sites[n].kind == "op"]
     places = {(site.place, site.name): site for site in ops}
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tracefleet_worker.pto.check.analysis import Analysis
+from tracefleet_worker.pto.check.cells import batches
 from tracefleet_worker.pto.check.findings import (
     Bytes,
     Findings,
@@ -190,8 +191,8 @@ def _blockage(manifest: Manifest, analysis: Analysis, wait: int) -> tuple[int, s
     return NOBODY, "never_set", why, "set the flag on every path that waits, or prime it"
 
 
-def report_hanging_barriers(tables: Tables, stream: Stream, findings: Findings) -> None:
-    used = [tables.manifest.sites[number] for number in np.unique(stream.sites).tolist()]
+def report_hanging_barriers(tables: Tables, analysis: Analysis, findings: Findings) -> None:
+    stream, used = analysis.stream, [tables.manifest.sites[n] for n in analysis.used.tolist()]
     pipes = {site.pipe for site in used if site.kind == "op"}
     core = stream.execution.core
     if core == "cube" or (core == "any" and ("V" not in pipes or pipes & CUBE_PIPES)):
@@ -220,10 +221,14 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
     ]
     # The highest address at which each operand of the source still fits.
     highest = size - tables.region_extent[tables.operand_region]
-    outside = (accesses.address < 0) | (accesses.address > highest[accesses.operand])
-    outside &= ((size > 0) & (placed | (highest < 0)))[accesses.operand]
-    operands, where = np.unique(accesses.operand[outside], return_index=True)
-    for operand, address in zip(operands, accesses.address[outside][where].tolist(), strict=True):
+    bounded = (size > 0) & (placed | (highest < 0))
+    firsts: dict[int, int] = {}
+    for part in batches(len(accesses.operand)):
+        operands, addresses = accesses.operand[part], accesses.address[part]
+        outside = bounded[operands] & ((addresses < 0) | (addresses > highest[operands]))
+        new, where = np.unique(operands[outside], return_index=True)
+        firsts = dict(zip(new.tolist(), addresses[outside][where].tolist(), strict=True)) | firsts
+    for operand, address in sorted(firsts.items()):
         region = manifest.regions[tables.operand_region[operand]]
         site = manifest.sites[tables.operand_site[operand]]
         start = address if region.placed else 0

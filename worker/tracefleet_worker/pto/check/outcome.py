@@ -3,17 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tracefleet_shared.evidence.verdict import Result
 from tracefleet_worker.pto.check import advice, faults
 from tracefleet_worker.pto.check.analysis import MAX_RACES, Analysis, Race, analyse
 from tracefleet_worker.pto.check.dependences import Rules
 from tracefleet_worker.pto.check.findings import MAX_PER_KIND, Findings, SyncFinding
 from tracefleet_worker.pto.check.races import RaceReporter
-from tracefleet_worker.pto.check.tables import Budget, Tables
-from tracefleet_worker.pto.check.trials import Trials
+from tracefleet_worker.pto.check.tables import Tables, Work
+from tracefleet_worker.pto.check.trials import TRIAL_BYTES, Trials
+from tracefleet_worker.pto.room import Room
 from tracefleet_worker.pto.trace import Stream, Trace
-
-MAX_OVERLAPS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,12 @@ class Outcome:
     shown: Analysis
 
 
-def overlap_budget() -> Budget:
-    return Budget(MAX_OVERLAPS, "overlaps between operands")
-
-
 class _Pass:
     """Goes through the executions, keeping of each only what later steps need."""
 
-    def __init__(self, tables: Tables, findings: Findings) -> None:
+    def __init__(self, tables: Tables, findings: Findings, work: Work) -> None:
         self.tables, self.findings = tables, findings
-        self.rules, self.work = Rules(tables), overlap_budget()
+        self.rules, self.work = Rules(tables), work
         self.analyses: list[Analysis] = []
         self.races: dict[tuple[int, int], tuple[Analysis, Race]] = {}
         self.shown: Analysis | None = None
@@ -46,13 +43,17 @@ class _Pass:
     def add(self, stream: Stream) -> None:
         tables, findings = self.tables, self.findings
         self.work.spend(len(tables.operand_site) + len(tables.steps))
-        accesses = tables.accesses(stream)
-        faults.report_capacity(tables, stream, accesses, findings)
-        analysis = analyse(tables, self.rules, stream, accesses, self.work)
+        operands, room = len(stream.addresses), self.work.room
+        with room.holding(8 * operands):
+            room.borrow(4 * operands + 20 * int(np.count_nonzero(tables.counts[stream.sites])))
+            accesses = tables.accesses(stream)
+            faults.report_capacity(tables, stream, accesses, findings)
+            analysis = analyse(tables, self.rules, stream, accesses, self.work)
+            room.borrow(12 * operands)
+            advice.advise_on_buffering(tables, analysis, accesses, findings)
         faults.report_deadlocks(tables.manifest, analysis, findings)
-        faults.report_hanging_barriers(tables, stream, findings)
+        faults.report_hanging_barriers(tables, analysis, findings)
         faults.report_breaches(tables.manifest, analysis, findings)
-        advice.advise_on_buffering(tables, analysis, accesses, findings)
         analysis.pairing.breaches.clear()
         self.analyses.append(lean := replace(analysis, races={}, edges=Counter()))
         for key, race in analysis.races.items():
@@ -64,12 +65,13 @@ class _Pass:
         self.shown = max(rivals, key=lambda each: (bool(each.races), len(each.replayed.order)))
 
 
-def check(trace: Trace) -> Outcome:
+def check(trace: Trace, room: Room | None = None) -> Outcome:
     manifest, tables, findings = trace.manifest, Tables(trace.manifest), Findings()
-    seen = _Pass(tables, findings)
+    seen = _Pass(tables, findings, Work(room))
     for stream in trace.streams():
         seen.add(stream)
     assert seen.shown
+    seen.work.room.borrow(TRIAL_BYTES * max(len(each.needs) for each in seen.analyses))
     trials = Trials(tables, seen.analyses)
     reporter = RaceReporter(trials, findings)
     for analysis, race in seen.races.values():
@@ -86,7 +88,7 @@ def check(trace: Trace) -> Outcome:
         findings=found,
         advice=findings.of("advice"),
         notes=[*manifest.notes, *_notes(trace, findings, trials)],
-        operations=len(trace.instructions),
+        operations=len(trace.sites),
         tables=tables,
         shown=seen.shown,
     )

@@ -1,12 +1,13 @@
 """Pairs each wait with its set and each get_buf with its release, and notes broken rules."""
 
 from array import array
-from collections import defaultdict, deque
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from tracefleet_worker.pto.check.cells import batches
 from tracefleet_worker.pto.check.tables import Action, Tables
 from tracefleet_worker.pto.machine import BUFFER_IDS, EVENT_IDS
 from tracefleet_worker.pto.trace import Site, Stream
@@ -28,7 +29,6 @@ Rule = Literal[
     "never_released",
 ]
 _MAX_BREACHES = 1_000
-_CHUNK = 1 << 16
 
 
 @dataclass
@@ -51,11 +51,12 @@ class Pairing:
 
 
 class _Flag:
-    __slots__ = ("last_set", "latest", "open", "raised")
+    __slots__ = ("last_set", "latest", "open", "paired", "raised")
 
     def __init__(self) -> None:
-        # Sets that await a wait when `raised`; otherwise waits that await a set.
-        self.open: deque[int] = deque()
+        # Sets that await a wait when `raised`; otherwise waits that await a set. The first
+        # `paired` of them are done with. A deque would take ten times the memory.
+        self.open, self.paired = array("i"), 0
         self.raised = False
         self.last_set = self.latest = NOBODY
 
@@ -95,8 +96,12 @@ class _Pairer:
             flag.last_set = index
         flag.latest = index
         if flag.open and flag.raised != raising:
-            partner[index] = other = flag.open.popleft()
+            partner[index] = other = flag.open[flag.paired]
             partner[other] = index
+            flag.paired += 1
+            if 2 * flag.paired >= len(flag.open):
+                del flag.open[: flag.paired]
+                flag.paired = 0
         else:
             flag.raised = raising
             flag.open.append(index)
@@ -124,7 +129,7 @@ class _Pairer:
 
     def close(self) -> None:
         for flag in self.flags.values():
-            for index in flag.open if flag.raised else ():
+            for index in memoryview(flag.open)[flag.paired :] if flag.raised else ():
                 self.breach("leftover_set", index)
         for index in self.held.values():
             self.breach("never_released", index)
@@ -133,8 +138,8 @@ class _Pairer:
 def pair(tables: Tables, stream: Stream) -> Pairing:
     pairer, sites = _Pairer(tables, stream), tables.manifest.sites
     paired = np.isin(tables.action, (Action.SIGNAL, Action.AWAIT))
-    for start in range(0, len(stream.sites), _CHUNK):
-        chosen = start + np.flatnonzero(paired[stream.sites[start : start + _CHUNK]])
+    for part in batches(len(stream.sites)):
+        chosen = part.start + np.flatnonzero(paired[stream.sites[part]])
         columns = chosen.tolist(), stream.sites[chosen].tolist(), stream.ids[chosen].tolist()
         for index, number, ident in zip(*columns, strict=True):
             site = sites[number]

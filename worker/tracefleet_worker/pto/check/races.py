@@ -38,7 +38,7 @@ class RaceReporter:
     def __init__(self, trials: Trials, findings: Findings) -> None:
         self.trials, self.tables, self.findings = trials, trials.tables, findings
         self.manifest = trials.tables.manifest
-        self._losses = cache(lambda group: trials.losses(without(group), {}))
+        self._losses = cache(lambda group: trials.losses(without(group), {}, roughly=True))
         self._one_address: set[Region] = set()
 
     def report(self, analysis: Analysis, race: Race) -> None:

@@ -15,11 +15,11 @@ from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.check.protocol import FREE, NOBODY, Pairing
 from tracefleet_worker.pto.check.tables import SCALAR, Action, Step
 from tracefleet_worker.pto.machine import PIPES
-from tracefleet_worker.pto.trace import Ints
+from tracefleet_worker.pto.trace import Ints, Sites
 
 Clock = list[int]
 
-MAX_IN_FLIGHT = 100_000
+MAX_IN_FLIGHT = 40_000
 _OP, _SIGNAL, _AWAIT, _BARRIER, _BARRIER_ALL, _SKIP, _EVENT = Action
 
 
@@ -30,8 +30,9 @@ class Replayed:
     clocks: Ints
     # The waits at the heads of queues that will never move.
     stuck: list[int]
-    # Sets that may fire before the flag's last set was consumed: the first of each site.
-    early_sets: dict[int, int]
+    # Sets that may fire before the flag's last set was consumed. For each site: the wait that
+    # consumes it, and the first such set.
+    early_sets: dict[int, tuple[int, int]]
 
 
 def _merged(a: Clock, b: Clock) -> Clock:
@@ -39,7 +40,7 @@ def _merged(a: Clock, b: Clock) -> Clock:
 
 
 class _Replay:
-    def __init__(self, steps: Sequence[Step], sites: Ints, pairing: Pairing) -> None:
+    def __init__(self, steps: Sequence[Step], sites: Sites, pairing: Pairing) -> None:
         self.steps, self.sites = steps, sites
         self.partner, self.lowered_by = pairing.partner, pairing.lowered_by
         start = [NOBODY] * len(PIPES)
@@ -51,7 +52,7 @@ class _Replay:
         self.waiting = 0
         self.fired: dict[int, Clock] = {}
         self.order, self.clocks = array("i"), array("i")
-        self.early_sets: dict[int, int] = {}
+        self.early_sets: dict[int, tuple[int, int]] = {}
 
     def run(self) -> int:
         """Hand out instructions until the scalar unit stalls; give how many it handed out."""
@@ -85,7 +86,7 @@ class _Replay:
             self.clocks.fromlist(clock)
         elif action is _SIGNAL:
             if self.lowered_by[index] > clock[other] and other != pipe:
-                self.early_sets.setdefault(int(self.sites[index]), index)
+                self.early_sets.setdefault(int(self.sites[index]), (self.lowered_by[index], index))
             if self.partner[index] != NOBODY:
                 self.fired[index] = published = clock.copy()
                 published[pipe] = index
@@ -137,7 +138,7 @@ class _Replay:
         return sorted(heads.values())
 
 
-def replay(steps: Sequence[Step], sites: Ints, pairing: Pairing) -> Replayed:
+def replay(steps: Sequence[Step], sites: Sites, pairing: Pairing) -> Replayed:
     """Replay `sites`, which is an execution or the start of one."""
     state = _Replay(steps, sites, pairing)
     stuck = state.stuck(state.run())

@@ -7,7 +7,10 @@ import numpy as np
 
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import PIPES, Space
+from tracefleet_worker.pto.room import Room
 from tracefleet_worker.pto.trace import Ints, Longs, Manifest, Mode, Stream
+
+MAX_OVERLAPS = 100_000_000
 
 SCALAR = PIPES.index("S")
 READ, WRITE, ADD = MODES = range(3)
@@ -59,6 +62,14 @@ class Budget:
             )
 
 
+class Work(Budget):
+    """What checking one trace may take: time, counted in overlaps, and memory."""
+
+    def __init__(self, room: Room | None = None) -> None:
+        super().__init__(MAX_OVERLAPS, "overlaps between operands")
+        self.room = room or Room()
+
+
 class Accesses(NamedTuple):
     """An execution's operands, in program order."""
 
@@ -100,7 +111,8 @@ class Tables:
         memories = [Memory(r.space, r.buffer, r.placed) for r in manifest.regions]
         of_region = [numbers.setdefault(memory, len(numbers)) for memory in memories]
         self.memories = list(numbers)
-        self.operand_memory = np.array(of_region, np.int32)[self.operand_region]
+        self.region_memory = np.array(of_region, np.int32)
+        self.operand_memory = self.region_memory[self.operand_region]
         self.region_extent = np.array([region.extent for region in manifest.regions], np.int64)
 
     def accesses(self, stream: Stream) -> Accesses:

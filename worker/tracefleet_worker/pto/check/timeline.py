@@ -9,7 +9,7 @@ import numpy as np
 from tracefleet_worker.pto.check.analysis import Analysis
 from tracefleet_worker.pto.check.tables import Tables
 from tracefleet_worker.pto.machine import PIPES, Pipe
-from tracefleet_worker.pto.trace import Ints, Longs, Manifest, Site
+from tracefleet_worker.pto.trace import Ints, Longs, Manifest, Site, Sites
 
 # Cycles to start an op, and bytes per cycle of its largest operand. Round guesses, not measured.
 _COSTS: dict[Pipe, tuple[int, int]] = {
@@ -22,6 +22,8 @@ _COSTS: dict[Pipe, tuple[int, int]] = {
     "MTE3": (200, 64),
 }
 _CHUNK = 1 << 14
+# What estimating and drawing take at their peak.
+BYTES_PER_OP = 60
 
 
 class Lane(NamedTuple):
@@ -37,7 +39,7 @@ class Lane(NamedTuple):
 class Timeline:
     """One entry per op, in the order of the replay."""
 
-    sites: Ints
+    sites: Sites
     starts: Longs
     ends: Longs
     lanes: list[Lane]

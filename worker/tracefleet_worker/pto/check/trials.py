@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
-from tracefleet_worker.pto.check.analysis import Analysis
+from tracefleet_worker.pto.check.analysis import HORIZON, Analysis
+from tracefleet_worker.pto.check.cells import batches, sorted_set
 from tracefleet_worker.pto.check.replay import replay
 from tracefleet_worker.pto.check.tables import Action, Budget, Step, Tables
 
@@ -17,6 +19,8 @@ Change = dict[int, Step]
 _GLANCE = 400
 _OVERHEAD = 100
 _BASE_BUDGET = 400_000
+# What a trial takes for each op.
+TRIAL_BYTES = 130
 
 
 class Trials:
@@ -25,15 +29,13 @@ class Trials:
         total = sum(len(analysis.stream.sites) for analysis in analyses)
         self._budget = Budget(_BASE_BUDGET + 2 * total, "replayed operations")
         self.exhausted = False
-        # For each execution: its sites, and where each first comes.
-        self._firsts = [np.unique(each.stream.sites, return_index=True) for each in analyses]
         self.group_of = self._groups()
         self.groups = sorted(set(self.group_of.values()))
 
     def _groups(self) -> dict[int, Group]:
         """Sites join a group by pairing up, or by being instances of one source line."""
         sites = self.tables.manifest.sites
-        used = np.unique(np.concatenate([sites for sites, _ in self._firsts])).tolist()
+        used = sorted({number for each in self.analyses for number in each.used.tolist()})
         own = [n for n in used if sites[n].kind in ("set", "wait", "barrier")]
         leaders = {number: number for number in own if not sites[number].implicit}
 
@@ -48,7 +50,7 @@ class Trials:
             (n, written.setdefault((s.kind, s.place, s.pipe, s.peer), n))
             for n, s in ((n, sites[n]) for n in leaders)
         ]
-        for one, other in (*twins, *self._pairs()):
+        for one, other in chain(twins, self._pairs()):
             if one in leaders and other in leaders:
                 leaders[leader(one)] = leader(other)
         members = defaultdict(list)
@@ -58,18 +60,23 @@ class Trials:
 
     def _pairs(self) -> Iterator[tuple[int, int]]:
         for analysis in self.analyses:
-            sites, partner = (
+            sites, partners = (
                 analysis.stream.sites,
                 np.frombuffer(analysis.pairing.partner, np.int32),
             )
-            paired = (partner >= 0) & (self.tables.action[sites] == Action.AWAIT)
-            keys = np.unique(sites[paired].astype(np.int64) << 32 | sites[partner[paired]])
-            yield from ((key >> 32, key & 0xFFFFFFFF) for key in keys.tolist())
+            for part in batches(len(sites)):
+                own, partner = sites[part].astype(np.int64), partners[part]
+                paired = (partner >= 0) & (self.tables.action[own] == Action.AWAIT)
+                keys = sorted_set(own[paired] << 32 | sites[partner[paired]])
+                yield from ((key >> 32, key & 0xFFFFFFFF) for key in keys.tolist())
 
-    def losses(self, change: Change, kept: Change) -> set[tuple[int, int]] | None:
+    def losses(
+        self, change: Change, kept: Change, roughly: bool = False
+    ) -> set[tuple[int, int]] | None:
         """The orders between pipes that `change` loses; None if it fails otherwise.
 
-        `kept` holds the changes already known to be harmless.
+        `kept` holds the changes already known to be harmless. `roughly`, the start of a long
+        execution speaks for all of it.
         """
         if not self._afford(len(self.tables.steps) // 20 + len(kept) + 2 * len(self.analyses)):
             return None
@@ -78,16 +85,18 @@ class Trials:
             steps[site] = step
         changed = np.zeros(len(steps), np.bool_)
         changed[list(change)] = True
-        firsts = (where[changed[sites]] for sites, where in self._firsts)
+        firsts = (each.firsts[changed[each.used]] for each in self.analyses)
         reach = {n: int(where.min()) + _GLANCE for n, where in enumerate(firsts) if len(where)}
         whole = {n: len(self.analyses[n].stream.sites) for n in reach}
         longer = [(number, length) for number, length in whole.items() if length > reach[number]]
         for number, length in (*reach.items(), *longer):
-            if not self._afford(min(length, whole[number]) + _OVERHEAD):
+            if not self._afford(min(length, whole[number], HORIZON) + _OVERHEAD):
                 return None
-            if (lost := self._lost(self.analyses[number], steps, length)) != set():
+            if (lost := self._lost(self.analyses[number], steps, min(length, HORIZON))) != set():
                 return lost
-        return set()
+        seen = max(reach.values() if roughly else whole.values(), default=0) <= HORIZON
+        self.exhausted |= not seen
+        return set() if seen else None
 
     def _afford(self, units: int) -> bool:
         affords = self._budget.affords(units)
@@ -107,9 +116,12 @@ class Trials:
                 return set()
             _, ours, theirs = np.intersect1d(before.order, order, return_indices=True)
             needs, clocks, order = analysis.needs[ours], clocks[theirs], order[theirs]
-        rows, sources = np.nonzero(needs > clocks)
-        targets = self.tables.pipe[sites[order[rows]]]
-        if lost := set(zip(sources.tolist(), targets.tolist(), strict=True)):
+        targets, missed = self.tables.pipe[sites[order]], (needs > clocks).T
+        if lost := {
+            (source, int(target))
+            for source in np.flatnonzero(missed.any(axis=1)).tolist()
+            for target in np.unique(targets[missed[source]])
+        }:
             return lost
         stalls = whole and len(order) < len(before.order)
         return None if stalls or after.early_sets.keys() - before.early_sets.keys() else set()

@@ -24,7 +24,7 @@ _OP_TYPES: dict[Pipe, str] = {
 
 def free_ids(trace: Trace) -> list[int]:
     sites = [n for n, site in enumerate(trace.manifest.sites) if site.kind.endswith("_buf")]
-    used = trace.instructions[np.isin(trace.instructions[:, 0], sites), 1]
+    used = trace.ids[np.isin(trace.sites, sites)]
     if free := sorted(set(range(BUFFER_IDS)) - set(used.tolist())):
         return free
     raise InputError("the kernel's own sync leaves no buffer id")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracefleet_worker.pto.check.dependences import Rules, by_memory
-from tracefleet_worker.pto.check.outcome import overlap_budget
-from tracefleet_worker.pto.check.tables import WRITE, Accesses, Budget, Tables
+from tracefleet_worker.pto.check.cells import cover
+from tracefleet_worker.pto.check.dependences import Rules
+from tracefleet_worker.pto.check.tables import WRITE, Accesses, Budget, Tables, Work
 from tracefleet_worker.pto.insert.layout import Layout, Path
 from tracefleet_worker.pto.machine import PIPES, Pipe
 from tracefleet_worker.pto.trace import Trace
@@ -34,7 +34,7 @@ class Conflicts:
 
 def find(trace: Trace, layout: Layout) -> Conflicts:
     tables, manifest = Tables(trace.manifest), trace.manifest
-    rules, work, conflicts = Rules(tables), overlap_budget(), Conflicts()
+    rules, work, conflicts = Rules(tables), Work(), Conflicts()
     sharers: dict[tuple[tuple[int, bool], ...], None] = {}
     addresses: defaultdict[int, set[int]] = defaultdict(set)
     for stream in trace.streams():
@@ -71,15 +71,14 @@ def fewer_slots(a: int, b: int) -> int:
     return min(a, b) if a and b else a or b
 
 
-def _sharers(
-    tables: Tables, accesses: Accesses, work: Budget
-) -> list[tuple[tuple[int, bool], ...]]:
+def _sharers(tables: Tables, accesses: Accesses, work: Work) -> list[tuple[tuple[int, bool], ...]]:
     """For each cell: the operands that touch it, and whether each does so more than once."""
     found: dict[tuple[tuple[int, bool], ...], None] = {}
-    everything = np.arange(len(accesses.operand), dtype=np.int32)
-    for own, cells in by_memory(tables, accesses, everything, work):
-        Budget(10 * _MAX_PAIRS, "overlaps between operands").spend(int(cells.sizes().sum()))
-        access, cell = cells.of(slice(0, len(own)))
+    cells, memories = cover(tables, accesses, work), tables.operand_memory[accesses.operand]
+    for memory in cells.totals:
+        own = np.flatnonzero(memories == memory)
+        Budget(10 * _MAX_PAIRS, "overlaps between operands").spend(int(cells.sizes(own).sum()))
+        access, cell = cells.of(own)
         keys = cell.astype(np.int64) << 32 | accesses.operand[own[access]]
         keys, counts = np.unique(keys, return_counts=True)
         members: defaultdict[int, list[tuple[int, bool]]] = defaultdict(list)

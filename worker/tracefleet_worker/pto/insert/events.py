@@ -35,11 +35,10 @@ def flags_in(trace: Trace) -> set[Flag]:
     """The flags that the kernel uses already."""
     sites = trace.manifest.sites
     flagged = [n for n, site in enumerate(sites) if site.peer and not site.implicit]
-    rows = trace.instructions
     return {
         (sites[number].pipe, sites[number].peer, ident)
         for number in flagged
-        for ident in set(rows[rows[:, 0] == number, 1].tolist())
+        for ident in set(trace.ids[trace.sites == number].tolist())
     }
 
 

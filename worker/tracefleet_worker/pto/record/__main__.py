@@ -19,7 +19,7 @@ def command(out: Path, **options: Any) -> None:
     trace = record(request_of(**options))
     trace.write(out)
     executions = counted(len(trace.manifest.executions), "execution")
-    say(f"recorded {counted(len(trace.instructions), 'operation')} in {executions}")
+    say(f"recorded {counted(len(trace.sites), 'operation')} in {executions}")
 
 
 if __name__ == "__main__":

@@ -239,8 +239,9 @@ class Recorder:
             executions=self._executions,
             notes=[note[:1000] for note in self.notes][:100],
         )
-        instructions = np.frombuffer(self._words, np.int32).reshape(-1, 2)
-        return trace.Trace(manifest, instructions, np.frombuffer(self._addresses, np.int64))
+        sites, ids = np.frombuffer(self._words, np.int32).reshape(-1, 2).T
+        addresses = np.frombuffer(self._addresses, np.int64)
+        return trace.Trace(manifest, sites.astype(np.uint16), ids, addresses)
 
 
 def _clip(text: str) -> str:

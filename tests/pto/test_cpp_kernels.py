@@ -95,6 +95,10 @@ CASES = {
     "assembly": ('asm volatile("MOV X0, PC");', "unknown_op", "unknown_op"),
     "unknown": ("TMYSTERY(v, u);", "unknown_op", "unknown_op"),
     "other_core": ("wait_flag_dev(0);", "cross_core", "cross_core"),
+    "other_device": (
+        "Event<Op::TABS, Op::TLOAD> e = TABS(u, v); comm::TPUT(out, in, u, e);",
+        *["cross_core"] * 2,
+    ),
     "rare_branch": (LOADED + "if (u.GetValue(0) == 42.5f) TABS(v, u);", *["data_branch"] * 2),
     "one_bit": (LOADED + "if (int(u.GetValue(0)) & 4) TABS(v, u);", *["data_branch"] * 2),
     "large_count": ("if (*(int*)p / 1000) TABS(v, u);", *["data_branch"] * 2),

@@ -105,9 +105,10 @@ def test_ops_that_no_argument_reaches_are_named():
     assert (partly.result, f"k.pto:{FIRST_LINE + 3}" in partly.notes[0]) == ("clean", True)
 
 
+@pytest.mark.parametrize("tile", ["vec, 1x256xf32", "!pto.tile_buf<vec, 1x256xf32>"])
 @pytest.mark.parametrize(("slot", "expected"), [("%c0", {"raw"}), ("%c1", set())])
-def test_slots_of_a_multi_tile_lie_apart(slot, expected):
-    type_ = "!pto.multi_tile_buf<vec, 1x256xf32, count=2>"
+def test_slots_of_a_multi_tile_lie_apart(tile, slot, expected):
+    type_ = f"!pto.multi_tile_buf<{tile}, count=2>"
     gets = (
         f"%{t} = pto.multi_tile_get %m[{n}] : {type_} -> !T" for t, n in (("a", "%c0"), ("b", slot))
     )

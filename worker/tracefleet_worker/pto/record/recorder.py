@@ -115,7 +115,7 @@ class Recorder:
         key = ops.key_of(call.name)
         if key in ops.SETTINGS:
             return Plan()
-        if key in ops.CROSS_CORE:
+        if key in ops.CROSS_CORE or key.startswith("comm_"):
             return self.plan_opaque_sync("cross_core", call.name, call.place)
         known = key in ops.OPS and call.operands
         pipe = ops.pipe_of(key, call.operands, self.arch, call.core) if known else None

@@ -39,8 +39,9 @@ def record_cpp(request: Request) -> Trace:
         if not found:
             # A syntax error may be what hides the entry.
             builder.compile(builder.cores()[-1], [])
+            wanted = f" {request.call.strip()}".rstrip()
             raise InputError(
-                f"{request.kernel.name}: no entry to run for {request.arch}; "
+                f"{request.kernel.name}: no entry{wanted} to run for {request.arch}; "
                 "name one, with any template arguments, as in --call 'kernel<float>(PTR, PTR)'"
             )
         programs = {core: builder.build(core, entries) for core, entries in found.items()}

@@ -17,7 +17,7 @@ from tracefleet_worker.pto.trace import Kind
 
 _CROSS_CORE = re.compile(
     r"pto\.(sync\.(set|wait)|syncall|(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?"
-    r"|(set|wait)_(cross|intra)_block)"
+    r"|(set|wait)_(cross|intra)_block|comm\.\w+)"
 )
 # They describe things to the compiler or serve debugging, and nothing runs on a pipe.
 _DECLARATIONS = re.compile(

@@ -57,6 +57,7 @@ def dense(shape: tuple[int, ...]) -> tuple[int, ...]:
 def shape_of(type_: str) -> Operand | None:
     """What a type says of a tile, view or pointer; a size that it leaves open is -1."""
     type_ = re.sub(r"//[^\n]*", "", type_)
+    type_ = re.sub(r"^!pto\.multi_tile_buf<\s*(?=!pto\.tile_buf)", "", type_)
     head, angle, body = type_.partition("<")
     if not angle or (head not in ("", "memref") and not re.search("tile|view|ptr", head)):
         return None

@@ -90,6 +90,7 @@ using aclFloat16 = uint16_t;
 using aclrtStream = void*;
 using aclError = int;
 constexpr aclError ACL_SUCCESS = 0;
+enum aclrtMemMallocPolicy { ACL_MEM_MALLOC_HUGE_FIRST, ACL_MEM_MALLOC_HUGE_ONLY, ACL_MEM_MALLOC_NORMAL_ONLY };
 
 // In the order of machine.PIPES.
 enum pipe_t { PIPE_S, PIPE_MTE2, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3, PIPE_ALL };

@@ -4,6 +4,14 @@
 // Written by build.py from the table of ops: pto::Op, ptorec::PIPE_OF and PTOREC_OPS.
 #include "op_table.hpp"
 
+namespace ptorec {
+// Waits for an op's argument if that is an Event.
+template <class T>
+void await(T& argument) {
+    if constexpr (requires { argument.ordinal_; }) argument.Wait();
+}
+}  // namespace ptorec
+
 namespace pto {
 
 // What an op returns. Only an Event made from it sets a flag, so waiting on it orders nothing.
@@ -106,6 +114,21 @@ struct TPipe {
 };
 constexpr uint16_t getFFTSMsg(int mode, int id, int count = 1) { return count | mode << 4 | id << 8; }
 
+// Transfers and signals between devices, which also make the verdict incomplete.
+namespace comm {
+enum class NotifyOp { AtomicAdd, Set };
+enum class WaitCmp { EQ, NE, GT, GE, LT, LE };
+using Signal = GlobalTensor<int32_t, Shape<1, 1, 1, 1, 1>, Stride<1, 1, 1, 1, 1>>;
+#define PTOREC_REMOTE(name)                                      \
+    template <auto..., class... A>                               \
+    RecordEvent name(A&&... arguments) {                         \
+        (ptorec::await(arguments), ...);                         \
+        ptorec::record({"comm." #name});                         \
+        return {};                                               \
+    }
+PTOREC_REMOTE(TPUT) PTOREC_REMOTE(TGET) PTOREC_REMOTE(TNOTIFY) PTOREC_REMOTE(TWAIT)
+}  // namespace comm
+
 }  // namespace pto
 
 namespace ptorec {
@@ -124,8 +147,6 @@ template <class T>
 void take(Call& call, bool windowed, T& argument) {
     if constexpr (requires { argument.operand_(); }) {
         if (call.operands < 8) call.operand[call.operands++] = argument.operand_();
-    } else if constexpr (requires { argument.ordinal_; }) {
-        argument.Wait();
     } else if constexpr (requires { argument->operand_(); }) {
         if (argument) take(call, windowed, *argument);
     } else if constexpr (std::is_same_v<T, pto::MrgSortExecutedNumList>) {
@@ -142,6 +163,7 @@ template <class... A>
 pto::RecordEvent op(const char* name, bool windowed, int flags, A&... arguments) {
     Call call;
     call.name = name, call.flags = flags;
+    (await(arguments), ...);
     (take(call, windowed, arguments), ...);
     record(call);
     return {};

@@ -4,6 +4,7 @@ import getpass
 import json
 import re
 import signal
+import sys
 import urllib.request
 from itertools import pairwise
 
@@ -34,6 +35,24 @@ def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
 def test_a_wrong_dashboard_address_is_bad_usage_and_leaves_no_process(shell):
     assert "HOST:PORT" in shell.run("tracefleet", "local", "up", "--listen", "x", status=2).stderr
     assert not processes_naming(shell.folder)
+
+
+def test_a_local_lab_starts_although_a_rival_takes_the_port_that_it_chose(shell):
+    # The first server finds a listener on its port.
+    script = f"""\
+        #!{sys.executable}
+        import os, re, runpy, socket, sys
+        if not os.path.exists("rivalled"):
+            os.mkdir("rivalled")
+            port = int(re.search(r"port (\\d+)", open(sys.argv[1]).read())[1])
+            rival = socket.create_server(("127.0.0.1", port))
+        runpy.run_module("tracefleet.local.memory_redis", run_name="__main__")
+    """
+    shell.write("bin/redis-server", script).chmod(0o755)
+    lab = shell.start("tracefleet", "local", "up", env={"PATH": f"{shell.folder}/bin:{BIN}"})
+    wait_for(lambda: "Dashboard" in lab.log.read_text() + lab.out.read_text() or lab.poll())
+    assert len(shell.json("tracefleet", "hosts")) == 2
+    assert [*shell.folder.glob("**/rivalled")]
 
 
 def fetched(shell, batch):

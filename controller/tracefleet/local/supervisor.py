@@ -1,5 +1,6 @@
 """Starts a local lab's processes, restarts those that die, and stops them all. Run as a process."""
 
+import errno
 import fcntl
 import getpass
 import json
@@ -28,6 +29,7 @@ from tracefleet_shared.settings import local_home, local_settings_path
 
 _LOOPBACK = "127.0.0.1"
 _DASHBOARD_PORT = 8787
+_RESTARTS = 2
 _START_SECONDS = 60
 _STOP_SECONDS = 30
 
@@ -65,6 +67,18 @@ class Supervisor:
         self._lease_lock = local_home() / "lease.lock"
 
     def start(self) -> Running:
+        # Another program may take a port between its choice here and its server's start.
+        for _ in range(_RESTARTS):
+            try:
+                return self._start()
+            except TracefleetError as error:
+                if os.strerror(errno.EADDRINUSE) not in str(error) or self._recipe.listen:
+                    raise
+            self.shut_down()
+            self._members.clear()
+        return self._start()
+
+    def _start(self) -> Running:
         server = shutil.which("redis-server") or shutil.which("valkey-server")
         redis_url, store_url = self._start_redis(server), self._recipe.store.as_uri()
         ledger = Ledger(Connection(redis_url))
@@ -73,7 +87,8 @@ class Supervisor:
 
         self._recipe.store.mkdir(parents=True, exist_ok=True)
         self._env |= {"TRACEFLEET_REDIS_URL": redis_url, "TRACEFLEET_STORE_URL": store_url}
-        listen = self._recipe.listen or f"{_LOOPBACK}:{_free_port(_DASHBOARD_PORT)}"
+        preferred = _DASHBOARD_PORT if self._recipe.announce else 0
+        listen = self._recipe.listen or f"{_LOOPBACK}:{_free_port(preferred)}"
         self._add("controller", _module("tracefleet", "controller", "--listen", listen))
         worker = "tracefleet_worker.cli.worker"
         self._add("parser", _module(worker, "parser", "--lease-lock", self._lease_lock))

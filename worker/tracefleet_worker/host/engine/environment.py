@@ -34,8 +34,9 @@ class User:
 
     def which(self, program: str, search: str) -> str | None:
         """As this user's own shell would find it: root's PATH may begin in root's home."""
-        found = (shutil.which(program, path=folder or ".") for folder in search.split(":"))
-        return next((p for p in dict.fromkeys(found) if p and self._may_run(Path(p))), None)
+        folders = ["."] if "/" in program else search.split(":")
+        found = (shutil.which(program, path=folder or ".") for folder in folders)
+        return next((path for path in found if path and self._may_run(Path(path))), None)
 
     def _may_run(self, path: Path) -> bool:
         if not self.separate or not closed_to_others(path):

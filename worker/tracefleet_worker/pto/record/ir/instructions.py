@@ -49,10 +49,14 @@ def translate(statement: Statement, scope: Scope) -> Step | None:
     return lambda: recorder.gap("unknown_op", statement.op.strip('"'), place)
 
 
+def is_tile_op(statement: Statement) -> bool:
+    return ops.key_of(statement.op.removeprefix("pto.")) in ops.OPS
+
+
 def is_instruction(statement: Statement) -> bool:
     """Whether a statement adds to the trace each time that it runs."""
     name = statement.op.removeprefix("pto.")
-    return ops.key_of(name) in ops.OPS or (name in _SYNC and "array" not in name)
+    return is_tile_op(statement) or (name in _SYNC and "array" not in name)
 
 
 def _opaque_results(statement: Statement, scope: Scope) -> None:

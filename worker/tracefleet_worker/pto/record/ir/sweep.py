@@ -11,14 +11,14 @@ from time import monotonic
 
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_worker.pto.machine import Core
-from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.ir.control import Block, SkippedInputs, Translator
+from tracefleet_worker.pto.record.ir.instructions import is_tile_op
 from tracefleet_worker.pto.record.ir.memory import private_tile
 from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module
 from tracefleet_worker.pto.record.ir.scalars import wrapped
 from tracefleet_worker.pto.record.ir.scope import Machine, Probe, Scope
 from tracefleet_worker.pto.record.ir.sizes import larger_inputs
-from tracefleet_worker.pto.record.ir.syntax import Source, Statement, values
+from tracefleet_worker.pto.record.ir.syntax import Source, values
 from tracefleet_worker.pto.record.ir.values import Ref, integer_bits, shape_of
 from tracefleet_worker.pto.record.operands import Tensor, Tile
 from tracefleet_worker.pto.record.recorder import Recorder
@@ -149,7 +149,7 @@ class _Entry:
         """Add executions with larger arguments, if the sweep left a loop short of two trips."""
         machine = self.machine
         names = [name for name in self.open if (integer_bits(self.scalars[name][1]) or 0) >= 32]
-        loops = [s for s in self.statements if s.op in LOOPS and any(map(_is_op, s.walk()))]
+        loops = [s for s in self.statements if s.op in LOOPS and any(map(is_tile_op, s.walk()))]
         swept, reached, spare = machine.trips, machine.reached, _SEARCH_FUEL
 
         def coverage() -> int:
@@ -174,7 +174,7 @@ class _Entry:
             spare -= fuel - int(machine.fuel)
             return None if machine.fuel < 0 else coverage() * ended
 
-        if names and any(map(_is_op, self.statements)):
+        if names and any(map(is_tile_op, self.statements)):
             found = larger_inputs(names, score, coverage(), 1 + 2 * len(loops))
             machine.reached = reached
             for sizes in found:
@@ -182,7 +182,9 @@ class _Entry:
 
     def note_unreached(self) -> None:
         machine = self.machine
-        missed = [each for each in self.statements if _is_op(each) and each not in machine.reached]
+        missed = [
+            each for each in self.statements if is_tile_op(each) and each not in machine.reached
+        ]
         if missed and self.open and not machine.reached:
             machine.recorder.gap("not_reached", missed[0].op, Scope(machine).place(missed[0]))
         elif missed:
@@ -218,10 +220,6 @@ class _Entry:
             machine.recorder.abandon()
             if not machine.guessed:
                 break
-
-
-def _is_op(statement: Statement) -> bool:
-    return ops.key_of(statement.op.removeprefix("pto.")) in ops.OPS
 
 
 def _joined(row: Sequence[_Choice]) -> _Choice:

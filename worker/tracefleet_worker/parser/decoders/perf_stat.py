@@ -104,7 +104,7 @@ class _Reader:
             return True
         row = self._parse(line)
         if not ended and self._is_cut(line, row):
-            self._note("it is cut short in the middle of a row")
+            self._totals.note("it is cut short in the middle of a row")
         elif row:
             self._take_row(row)
             if row.certain and row.layout not in ("text", "json"):
@@ -148,7 +148,7 @@ class _Reader:
         if with_held:
             held = [row for row in self._held if row.layout == layout]
             if len(held) < self._held_by_layout[layout]:
-                self._note(f"it has over {_HELD_ROWS:,} rows that may not be perf's")
+                self._totals.note(f"it has over {_HELD_ROWS:,} rows that may not be perf's")
             for row in held:
                 self._totals.add(row)
 
@@ -163,12 +163,9 @@ class _Reader:
                 and resembles_text_row(line, expected=in_block)
             )
         ):
-            self._note(f"line {number} is not a row as perf writes it: {line[:120]}")
+            self._totals.note(f"line {number} is not a row as perf writes it: {line[:120]}")
         elif not self._layouts:
             self._doubtful.append((number, line[:_LONGEST_ROW]))
-
-    def _note(self, problem: str) -> None:
-        self._totals.problem = self._totals.problem or problem
 
     def _likeliest_layout(self) -> str | None:
         """Where no row is certain: in a pasted excerpt, or the CSV of an old release."""
@@ -185,7 +182,7 @@ class _Reader:
                 self._pass_over(*doubtful)
         if len(self._prefixed) > 1:
             # In "result: 42" and then "7,,cycles", the prefix is none and the count is not 427.
-            self._note("only some of its rows have other text before them; write it with -o FILE")
+            totals.note("only some of its rows have other text before them; write it with -o FILE")
         if not totals.events:
             hint = "; --metric-only and --null print none" if self._blocks else ""
             raise DamagedError(totals.problem or f"it holds no counter rows of perf stat{hint}")

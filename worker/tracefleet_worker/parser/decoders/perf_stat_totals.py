@@ -28,6 +28,9 @@ class Totals:
     def in_intervals(self) -> bool:
         return bool(self._timed)
 
+    def note(self, problem: str) -> None:
+        self.problem = self.problem or problem
+
     def end_run(self, elapsed: float = 0.0) -> None:
         self._seconds += self._time if self._timed else elapsed
         self._time, self._timed = 0.0, set()
@@ -60,7 +63,7 @@ class Totals:
             self._first_places[row.event] = hash(row.place)
         elif row.unit != event.unit and (row.unit or _unit(row) != event.unit) and row.value:
             units = f"{event.unit or 'no unit'} and {_unit(row) or 'no unit'}"
-            self.problem = self.problem or f"it counts {row.event} in both {units}"
+            self.note(f"it counts {row.event} in both {units}")
             return
         elif hash(row.place) == self._first_places[row.event]:
             event.copies += 1

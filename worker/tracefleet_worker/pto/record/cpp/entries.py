@@ -46,8 +46,9 @@ def from_call(call: str) -> Entry:
     call = " ".join(call.split()).rstrip("; ")
     numbers = count(1)
     # A fresh buffer converts to any pointer, but is not one to reinterpret.
-    code = re.sub(r"\breinterpret_cast(?=\s*<[^()]*>\s*\(\s*PTR\s*\))", "static_cast", call)
-    return Entry(call, re.sub(r"\bPTR\b", lambda _: _fresh(f"PTR{next(numbers)}"), portable(code)))
+    text = re.sub(r"\breinterpret_cast(?=\s*<[^()]*>\s*\(\s*PTR\s*\))", "static_cast", call)
+    text = portable(text, code_of(text))
+    return Entry(call, re.sub(r"\bPTR\b", lambda _: _fresh(f"PTR{next(numbers)}"), text))
 
 
 def discover(preprocessed: str, args: dict[str, str], own: set[str], wanted: str) -> list[Entry]:

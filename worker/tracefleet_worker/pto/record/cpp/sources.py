@@ -66,7 +66,7 @@ class Sources:
         """Copy one file; give the headers of the kernel's own that it includes."""
         copy, code = self._copy_of(path), code_of(text)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(portable(text) + "\n", encoding="utf-8")
+        copy.write_text(portable(text, code) + "\n", encoding="utf-8")
         root = next((root for root in self._roots if path.is_relative_to(root)), path.parent)
         self.files[str(copy)] = path.relative_to(root).as_posix(), text.split("\n")
         self.words.update(re.findall(r"[A-Za-z_]\w*", code))
@@ -98,9 +98,8 @@ class Sources:
         return (name, lines[number - 1]) if 0 < number <= len(lines) else None
 
 
-def portable(text: str) -> str:
+def portable(text: str, code: str) -> str:
     """Rewrite `kernel<<<blocks, ...>>>(...)` and other dialect, keeping every line where it is."""
-    code = code_of(text)
     pieces: list[str] = []
     done = 0
     for launch in _LAUNCH.finditer(code):

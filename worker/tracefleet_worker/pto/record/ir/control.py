@@ -160,9 +160,7 @@ class Translator:
                 stop = max(stop, start + _PROBED_TRIPS * stride)
             if machine.fuel == inf:
                 machine.recorder.require_room(certain * ((stop - start) // stride))
-            if not machine.probe:
-                made = -((start - stop) // stride)
-                machine.trips[statement] = max(made, machine.trips.get(statement, 0))
+            machine.note_trips(statement, -((start - stop) // stride))
             return range(start, stop, stride)
 
         def step() -> None:
@@ -210,8 +208,7 @@ class Translator:
                 after.run()
                 _copy(frame, after.results, carried)
                 trip += 1
-            if not machine.probe:
-                machine.trips[statement] = max(trip, machine.trips.get(statement, 0))
+            machine.note_trips(statement, trip)
             _copy(frame, before.results[1:], results)
 
         return step

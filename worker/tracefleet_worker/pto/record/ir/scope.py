@@ -48,6 +48,10 @@ class Machine:
     # How many more statements loops may run, while larger arguments are tried.
     fuel: float = inf
 
+    def note_trips(self, loop: Statement, trips: int) -> None:
+        if not self.probe:
+            self.trips[loop] = max(trips, self.trips.get(loop, 0))
+
     def watch(self, statements: int = 1) -> None:
         self.fuel -= statements
         if self.fuel < 0:

@@ -214,13 +214,9 @@ class _Parser:
             else:
                 statement.items.append(self.item(depth))
         statement.end = self.tokens[self.at - 1].end
+        dangles = statement.items[-1:] in ([","], [":"], ["="], ["->"])
         # A branch names a label next; that it is not supported is said later.
-        if not statement.op.startswith(("^", "cf.")) and statement.items[-1:] in (
-            [","],
-            [":"],
-            ["="],
-            ["->"],
-        ):
+        if dangles and not statement.op.startswith(("^", "cf.")):
             raise self.source.error(statement.end - 1, f"{statement.op} ends too early")
         return statement
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.rows import BatchRow, HostRow, Lane
+from tracefleet_shared.spec import features
 from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.spec.units import show_seconds
 from tracefleet_shared.text import counted
@@ -134,12 +135,15 @@ def _why_none(lane: Lane, view: View) -> str:
         return f"none {' and '.join(wanted) or 'has joined the lab'}"
     if all(host.name in lane.avoid for host in hosts):
         return f"the job failed preflight on {_some(lane.avoid)}"
-    lacking = (
-        f"{h.name} lacks {', '.join(sorted(set(lane.needs) - h.advert.offers))}"
-        for h in hosts
-        if h.name not in lane.avoid
-    )
-    return _some(lacking, "; ")
+    return _some((_lacks(host, lane) for host in hosts if host.name not in lane.avoid), "; ")
+
+
+def _lacks(host: HostRow, lane: Lane) -> str:
+    missing = set(lane.needs) - host.advert.offers
+    text = f"{host.name} lacks {', '.join(sorted(missing))}"
+    if features.among(missing):
+        text += f" (it runs tracefleet {host.advert.versions.get('release', '?')}; upgrade it)"
+    return text
 
 
 def describe(host: HostRow) -> str:

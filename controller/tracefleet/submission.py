@@ -16,6 +16,7 @@ from tracefleet_shared import ids, inputs
 from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.queue.rows import HostRow
+from tracefleet_shared.spec import features
 from tracefleet_shared.spec.batch import BatchFile
 from tracefleet_shared.spec.manifest import Job, Manifest
 from tracefleet_shared.spec.plan import Input
@@ -122,6 +123,7 @@ def store_and_admit(
 ) -> bool:
     """Store a batch and queue it; False if another submission with its id was quicker."""
     store, lines = links.store, [job.encode() for job in jobs]
+    manifest.features = features.among(set().union(*{job.needs for job in jobs}))
     if not batches.write_jobs(store, manifest.batch, 1, lines):
         stored = batches.read_parts(store, manifest.batch)[1]
         if stored != jobs:

@@ -1,3 +1,3 @@
 """The contracts between the controller, the hosts and the parser pool."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

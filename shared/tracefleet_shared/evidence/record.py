@@ -5,11 +5,12 @@ None or empty when the run never got that far. Paths are relative to the run's d
 """
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 from tracefleet_shared.evidence.verdict import Capture
+from tracefleet_shared.spec import features
 from tracefleet_shared.spec.plan import Plan
-from tracefleet_shared.stored import Document, Part
+from tracefleet_shared.stored import Document, Header, NewerFeatureError, Part
 
 RECORD = "run.json"
 EVENTS = "events.jsonl"
@@ -191,3 +192,28 @@ class RunRecord(Document):
     noise: Noise | None = None
     # Links, devices and the like that were removed before sealing.
     dropped: list[str] = []
+    # What the plan uses that the first release lacks; with any, the version is 2.
+    features: list[str] = []
+
+    def model_post_init(self, _: object) -> None:
+        if used := features.among(self.plan.needs):
+            # The first release knows no features, but refuses a higher version by name.
+            self.schema_version = max(self.schema_version, 2)
+            self.features = sorted({*self.features, *used})
+
+    def _header(self) -> Header:
+        return Header(schema_version=self.schema_version, features=self.features)
+
+    @classmethod
+    def _refuse_newer(cls, header: Header, what: str) -> None:
+        if header.schema_version == 2 and header.features:
+            header = Header(features=header.features)
+        super()._refuse_newer(header, what)
+
+    @classmethod
+    def _decode_without(cls, keys: list[str], data: bytes | str, what: str) -> Self:
+        record = cls._decode_known(data, what)
+        # The digest leaves defaults out, so it holds only if the unknown keys asked for nothing.
+        if record.plan.digest != record.plan_digest:
+            raise NewerFeatureError(what, keys)
+        return record

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property
+from typing import Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -79,6 +80,13 @@ class Manifest(Document):
     rerun_of: str | None = None
     # A digest of what was asked for, to tell a repeated submission from a reused key.
     content: str = ""
+    # What its plans use that the first release lacks. Only a reader that fails looks at it.
+    features: list[str] = []
+
+    @classmethod
+    def _decode_without(cls, keys: list[str], data: bytes | str, what: str) -> Self:
+        # Safe: hosts get only jobs whose needs they meet, and `plan_of` checks the digest.
+        return cls._decode_known(data, what)
 
     @cached_property
     def _planner(self) -> Planner | None:

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tracefleet_shared.errors import suggest
 from tracefleet_shared.evidence.verdict import Scalar
+from tracefleet_shared.spec import features
 from tracefleet_shared.spec.analysis import AnalysisSpec, MetricSpec
 from tracefleet_shared.spec.fields import Argv, Env, Name, NumberList, Regex, Spec, Title, Word
 from tracefleet_shared.spec.units import Duration
@@ -190,4 +191,4 @@ class Plan(Experiment):
                 needs.add(f"tool:{stage.tool}")
             elif stage.needs_perf:
                 needs.add("collector:perf-system" if stage.scope == "system" else "collector:perf")
-        return frozenset(needs)
+        return features.as_needs(features.used_in(self)) | needs

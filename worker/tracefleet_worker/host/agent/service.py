@@ -13,6 +13,7 @@ from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_shared.queue.rows import Advert
+from tracefleet_shared.spec import features
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.store import open_store
 from tracefleet_worker.host.agent.agent import Agent
@@ -40,7 +41,7 @@ def _advert(config: HostConfig) -> Advert:
     offers = config.offers | {offer for offer, problem in kinds if not problem}
     return Advert(
         tags=config.tags,
-        offers=offers,
+        offers=offers | features.as_needs(features.Feature),
         versions=host_versions(),
         hostname=socket.gethostname(),
         cpu=host_facts().cpu,

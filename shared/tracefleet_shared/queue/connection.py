@@ -7,15 +7,42 @@ from pathlib import Path
 from typing import Any
 
 import redis
+from redis import exceptions
 
-from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
 from tracefleet_shared.settings import without_password
 from tracefleet_shared.stored import NewerFormatError
 
 LEDGER_VERSION = 1
 TIMEOUT = 4.0
 
+# How Redis begins the reply when it cannot serve us now, whatever the ledger holds. redis-py
+# drops the first word of those that it has a class for.
+_REFUSAL = re.compile(
+    r"(?:^|caused error: )(?:(?:BUSY|MISCONF|NOREPLICAS|UNBLOCKED)\b"
+    r"|ACL failure|The user executing the script|Script killed|max number of clients"
+    r"|unknown command|DB index is out of range|SELECT is not allowed)"
+)
+_REFUSALS = (
+    exceptions.AuthenticationError,
+    exceptions.AuthenticationWrongNumberOfArgsError,
+    exceptions.ClusterError,
+    exceptions.NoPermissionError,
+    exceptions.NoScriptError,
+    exceptions.ReadOnlyError,
+    exceptions.AskError,
+    exceptions.TryAgainError,
+)
+
 _LUA = Path(__file__).with_name("lua")
+
+
+class LedgerError(TracefleetError):
+    """Redis answered, but the operation failed on what the ledger holds. Waiting will not help."""
+
+
+class FullError(UnreachableError):
+    """Redis is at its `maxmemory`, and refuses what would take more."""
 
 
 def _script() -> str:
@@ -54,12 +81,24 @@ class Connection:
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            if newer := re.search(r"NEWER (\d+)", str(error)):
-                what = f"the ledger at {self.address}"
-                raise NewerFormatError(what, int(newer[1]), LEDGER_VERSION) from error
-            refused = isinstance(error, redis.AuthenticationError | redis.ResponseError)
-            how = "refused us" if refused else "is unreachable"
-            raise UnreachableError(f"Redis at {self.address} {how}: {error}") from error
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> TracefleetError:
+        if newer := re.search(r"NEWER (\d+)", str(error)):
+            return NewerFormatError(f"the ledger at {self.address}", int(newer[1]), LEDGER_VERSION)
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return FullError(
+                f"Redis at {self.address} is full: it has reached its maxmemory; raise that, "
+                "cancel batches, or give the controller a shorter --keep"
+            )
+        if isinstance(error, _REFUSALS) or _REFUSAL.search(str(error)):
+            return UnreachableError(f"Redis at {self.address} refused us: {error}")
+        if isinstance(error, redis.ResponseError):
+            return LedgerError(
+                f"an operation on the ledger at {self.address} failed: {error}; Redis is up, so "
+                "either something else wrote to its tf:* keys or this is a bug in tracefleet"
+            )
+        return UnreachableError(f"Redis at {self.address} is unreachable: {error}")
 
     def run(self, operation: str, *arguments: str | bytes | float) -> Any:
         """One operation of the ledger's script."""

@@ -46,6 +46,15 @@ def test_the_session_holds_between_users(bench):
     assert bench.as_nobody("trace-run", "--", "id", "-un", status=0).stdout.endswith("nobody\n")
 
 
+def test_a_user_who_may_only_read_the_lock_file_still_takes_the_session(bench):
+    (lock := bench.write("site.lock", "")).chmod(0o644)
+    bench.configure(session_lock=lock)
+    held = bench.hold()
+    bench.as_nobody("trace-run", "--", "true", status=75)
+    bench.finish(held)
+    bench.as_nobody("trace-run", "--", "sh", "-c", '! flock -n "$0" true', lock, status=0)
+
+
 def test_programs_are_found_with_the_rights_of_run_as(bench):
     for name in ("private/tool", "private/other", "open/tool"):
         bench.write(name, f"#!/bin/sh\necho {name}\n").chmod(0o755)

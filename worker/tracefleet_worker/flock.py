@@ -1,5 +1,6 @@
 """Lock files that every user of the machine shares. Never unlinked; released only by closing."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -27,7 +28,12 @@ def open_shared(path: Path, flags: int) -> int:
 
 @contextmanager
 def lock_file(path: Path) -> Iterator[int]:
-    descriptor = open_shared(path, os.O_RDONLY)
+    # NFS needs a file open for writing for an exclusive flock, and for reading for a shared one.
+    # A local file system needs neither, so whoever may only read the file can lock it there.
+    try:
+        descriptor = open_shared(path, os.O_RDWR)
+    except OSError:
+        descriptor = open_shared(path, os.O_RDONLY)
     try:
         yield descriptor
     finally:
@@ -39,6 +45,12 @@ def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        if error.errno != errno.EBADF:
+            raise
+        path = str(Path(f"/proc/self/fd/{descriptor}").readlink())
+        reason = "on this file system, locking it needs the right to write it"
+        raise PermissionError(errno.EACCES, reason, path) from error
     return True
 
 

@@ -150,7 +150,7 @@ class _Guardian:
         if self._killed:
             ending = RunEnded("hung", "the engine hung as its lease ran out", "interrupted")
         else:
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else "crashed"
+            how = f"was killed by {_signal_name(-status)}" if status < 0 else "crashed"
             ending = RunEnded("killed", f"the engine {how}", "interrupted")
         with ExitStack() as stack:
             ours = "run" in self._held or (
@@ -164,6 +164,13 @@ class _Guardian:
         run = recover(self._state, ending.outcome)
         with suppress(OSError):
             note(f"{ending}; the host is restored" + (f" and {run} is sealed" if run else ""))
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:  # Most real-time signals have none.
+        return f"signal {number}"
 
 
 def _be_engine(

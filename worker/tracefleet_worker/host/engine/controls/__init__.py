@@ -1,6 +1,7 @@
 """Host settings that a run sets, reads back and restores."""
 
 import re
+import time
 from collections.abc import Mapping
 
 from tracefleet_shared.errors import suggest
@@ -15,6 +16,9 @@ from tracefleet_worker.host.engine.failure import UnfitError
 from tracefleet_worker.host.engine.journal import Baseline
 
 __all__ = ["ControlError", "apply", "baseline", "control_of", "expected", "restore", "words"]
+
+# The kernel applies some settings, such as scaling_max_freq, after the write has returned.
+_SETTLE_SECONDS = 2.0
 
 
 def _control(spec: ControlSpec, env: Mapping[str, str]) -> Control:
@@ -67,11 +71,12 @@ def baseline(config: HostConfig, name: str, word: str) -> Baseline:
 def apply(entry: Baseline) -> None:
     """Set a control whose baseline is in the journal, and read it back."""
     control, record = _control(entry.spec, entry.env), entry.record
+    wanted = dict.fromkeys(record.before, record.expected)
     try:
         for target in record.before:
             control.write(target, record.expected)
-        record.read_back = control.read()
-        _expect(record.read_back, dict.fromkeys(record.before, record.expected))
+        record.read_back = _settled(control, wanted)
+        _expect(record.read_back, wanted)
     except ControlError as error:
         record.error = str(error)
         raise
@@ -86,12 +91,22 @@ def restore(baselines: list[Baseline]) -> list[str]:
     failures = []
     for control, record in controls:
         try:
-            record.restored = control.read()
+            record.restored = _settled(control, record.before)
             _expect(record.restored, record.before)
         except ControlError as error:
             record.error = "; ".join(filter(None, [errors[record.name], str(error)]))
             failures.append(f"the control {record.name} was not restored: {record.error}")
     return failures
+
+
+def _settled(control: Control, wanted: dict[str, str]) -> dict[str, str]:
+    """Read a control until it shows `wanted`, or has had long enough to."""
+    deadline, pause = time.monotonic() + _SETTLE_SECONDS, 0.002
+    while True:
+        found, left = control.read(), deadline - time.monotonic()
+        if wanted.items() <= found.items() or left <= 0:
+            return found
+        time.sleep(min(pause := 2 * pause, left))
 
 
 def _try_read(control: Control) -> dict[str, str] | None:
@@ -105,8 +120,10 @@ def _write_back(control: Control, record: ControlRecord) -> str | None:
     # Read afresh: restoring a later control may have moved this one.
     now, problem = _try_read(control) or {}, None
     for target, value in reversed(record.before.items()):
+        # A file that still shows its old value may have the run's request pending behind it.
+        pending = isinstance(control, File) and record.expected != value
         try:
-            if now.get(target) != value:
+            if pending or now.get(target) != value:
                 control.write(target, value)
         except ControlError as error:
             problem = str(error)

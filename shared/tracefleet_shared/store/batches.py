@@ -16,10 +16,16 @@ def write_jobs(store: Store, batch: str, first: int, lines: list[bytes]) -> bool
 
 def write_manifest(store: Store, manifest: Manifest) -> bool:
     """After its job list: a batch exists once this does."""
-    created = store.create(layout.manifest(manifest.batch), [manifest.encode()])
-    if created:
-        store.create(layout.name_entry(manifest.name, manifest.submitted, manifest.batch), [b"\n"])
-    return created
+    key, data = layout.manifest(manifest.batch), manifest.encode()
+    # A write whose reply was lost finds its own content.
+    if ours := store.create(key, [data]) or store.get(key) == data:
+        write_name(store, manifest)
+    return ours
+
+
+def write_name(store: Store, manifest: Manifest) -> None:
+    """Safe to repeat. Without this entry, the name would go on meaning an earlier batch."""
+    store.create(layout.name_entry(manifest.name, manifest.submitted, manifest.batch), [b"\n"])
 
 
 def read_manifest(store: Store, batch: str) -> Manifest:
@@ -76,4 +82,6 @@ def resolve_any(store: Store, reference: str) -> tuple[str, int | None, str | No
     if not match or store.list(layout.named(reference)):
         return resolve(store, reference), None, None
     batch, number = resolve(store, match[1]), int(match[2])
+    if not number:
+        raise MissingError(f"the batch {batch} has no job 0; jobs are numbered from 1")
     return batch, number, match[3] and ids.job(batch, number) + match[3]

@@ -29,6 +29,10 @@ def upload(store: Store, path: Path, run: str, host: str, digest: str, pace: Pac
             raise DamagedError(f"the store has another commit marker for the run {run}")
 
 
+def is_stored(store: Store, run: str) -> bool:
+    return store.exists(layout.commit(run)) and store.exists(layout.bundle(run))
+
+
 def read_commit(store: Store, run: str) -> Commit:
     if (marker := store.get(layout.commit(run), _MARKER_LIMIT)) is None:
         raise MissingError(f"the store has no committed bundle of the run {run}")

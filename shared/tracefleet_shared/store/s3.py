@@ -5,13 +5,20 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from tenacity import (
+    Retrying,
+    retry_if_exception,
+    retry_if_not_result,
+    stop_after_attempt,
+    wait_random_exponential,
+)
 from urllib3.exceptions import HTTPError
 
 from tracefleet_shared.chunks import CHUNK
@@ -28,6 +35,12 @@ PART = 8 << 20
 _SMALL_PARTS = 2000
 _NO_KEY = ("NoSuchKey", "404")
 _TAKEN = ("PreconditionFailed", "412")
+_WHILE_RACING = partial(
+    Retrying,
+    wait=wait_random_exponential(multiplier=0.1, min=0.05),
+    stop=stop_after_attempt(6),
+    retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+)
 
 
 def content_md5(data: bytes) -> str:
@@ -37,6 +50,15 @@ def content_md5(data: bytes) -> str:
 
 def error_code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
+
+
+def _raced(error: BaseException) -> bool:
+    """S3's 409: another conditional write to the key was under way."""
+    return isinstance(error, ClientError) and error_code(error) in (
+        "ConditionalRequestConflict",
+        "OperationAborted",
+        "409",
+    )
 
 
 class S3Store(Store):
@@ -104,25 +126,51 @@ class S3Store(Store):
                     raise
 
     def create(self, key: str, chunks: Iterable[bytes]) -> bool:
-        parts = _parts(chunks)
+        sent = hashlib.sha256()
+
+        def hashed() -> Iterator[bytes]:
+            for part in _parts(chunks):
+                sent.update(part)
+                yield part
+
+        parts = hashed()
         first = next(parts)
         with self.reaching():
             try:
                 if len(first) < PART:
-                    self.client.put_object(
-                        Bucket=self.bucket,
-                        Key=self.prefix + key,
-                        Body=first,
-                        ContentMD5=content_md5(first),
-                        IfNoneMatch="*",
-                    )
+                    self._create_whole(self.prefix + key, first)
                 else:
                     self._create_in_parts(self.prefix + key, chain([first], parts))
             except ClientError as error:
-                if error_code(error) not in _TAKEN:
-                    raise
-                return False
+                # boto3 repeats a request whose reply was lost, and then meets its own write.
+                repeated = error.response.get("ResponseMetadata", {}).get("RetryAttempts")
+                if repeated and error_code(error) in (*_TAKEN, "NoSuchUpload"):
+                    with suppress(MissingError):
+                        return self._digest_of(key) == sent.digest()
+                if error_code(error) in _TAKEN or (_raced(error) and self._appears(key)):
+                    return False
+                raise
         return True
+
+    def _digest_of(self, key: str) -> bytes:
+        digest = hashlib.sha256()
+        for chunk in self.stream(key):
+            digest.update(chunk)
+        return digest.digest()
+
+    def _appears(self, key: str) -> bool:
+        """Whether a rival's write lands. The parts of ours are spent, so the caller tries again."""
+        return bool(_WHILE_RACING(retry=retry_if_not_result(bool))(self.exists, key))
+
+    def _create_whole(self, key: str, data: bytes) -> None:
+        _WHILE_RACING(retry=retry_if_exception(_raced))(
+            self.client.put_object,
+            Bucket=self.bucket,
+            Key=key,
+            Body=data,
+            ContentMD5=content_md5(data),
+            IfNoneMatch="*",
+        )
 
     def _create_in_parts(self, key: str, parts: Iterator[bytes]) -> None:
         client, bucket = self.client, self.bucket

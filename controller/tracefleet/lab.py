@@ -174,7 +174,7 @@ class Lab(Results):
         batch, number = self._resolve(job)
         if number is None and batches.read_manifest(self._links.store, batch).jobs > 1:
             raise InputError(f"{job} is a batch; name one of its jobs, as in {batch}.1")
-        return watching.log(self._links, batch, number or 1, follow)
+        return watching.log(self._links, batch, 1 if number is None else number, follow)
 
     def hosts(self) -> list[HostStatus]:
         return [HostStatus.of(row) for row in self._links.ledger.hosts()]

@@ -69,14 +69,18 @@ def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
     waiting = [why_waiting(lane, view) for lane in lanes] if row.queued and not row.stop else []
     if row.parsing and not view.parsers:
         waiting.append("no parser is running; start one with `tracefleet-worker parser`")
+    elif row.parsing and row.trouble:
+        waiting.append(f"a parser had to put a job back: {row.trouble}")
     if row.uploading:
+        stuck = (host for host in view.hosts if host.uploading and host.alive and host.shipping)
+        waiting += [f"sealed runs wait on {host.name}: {host.shipping}" for host in stuck]
         away = [host.name for host in view.hosts if host.uploading and not host.alive]
         waiting += [f"sealed runs wait on {_some(away)}, which went silent"] if away else []
     return BatchStatus(
         batch=row.batch,
         name=row.name,
         operator=row.operator,
-        jobs=sum(row.counts.values()),
+        jobs=row.jobs,
         counts={state: count for state, count in row.counts.items()},  # noqa: C416 (widens the key)
         good=row.good,
         replaced=row.replaced,

@@ -1,5 +1,6 @@
 """Jobs that come from earlier ones: `retry`, `rerun`, `push` and `reparse`."""
 
+import hashlib
 import secrets
 import tempfile
 import time
@@ -11,11 +12,12 @@ from pathlib import Path
 from tracefleet import submission
 from tracefleet.links import Links
 from tracefleet.records import job_in, read_records, refresh_index
-from tracefleet.settling import settle
+from tracefleet.restoring import restore_lost
+from tracefleet.settling import recounted, settle
 from tracefleet.submission import Submission
 from tracefleet_shared import ids, inputs
 from tracefleet_shared.chunks import file_chunks
-from tracefleet_shared.errors import InputError
+from tracefleet_shared.errors import InputError, TracefleetError
 from tracefleet_shared.evidence import seal
 from tracefleet_shared.evidence.record import INPUTS, RECORD, RunRecord
 from tracefleet_shared.evidence.verdict import Verdict
@@ -24,14 +26,18 @@ from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
 from tracefleet_shared.spec.batch import check_size
 from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
 from tracefleet_shared.store import Store, batches, layout, runs
+from tracefleet_shared.text import counted
 
 _STOP_SECONDS = 10
 
 
 def retry(links: Links, reference: str, missing_only: bool) -> Submission:
     store = links.store
+    if missing_only:
+        restore_lost(links)
     batch, number, _ = batches.resolve_any(store, reference)
     manifest = batches.read_manifest(store, batch)
+    batches.write_name(store, manifest)
     _let_stop(links, batch)
     parts, records = batches.read_parts(store, batch), read_records(store, batch)
     jobs = [job for part in parts.values() for job in part]
@@ -111,17 +117,36 @@ def _batch_of_one(batch: str, operator: str, record: RunRecord) -> tuple[Manifes
 
 def push(links: Links, path: Path) -> Submission:
     record, digest = _checked_record(path)
-    if record.job or not ids.is_run(record.run):
-        raise InputError(f"{path} was a queued job's run, which its host ships by itself")
-    store, ledger = links.store, links.ledger
-    manifest, job = _batch_of_one(ids.job_of(record.run)[0], record.operator, record)
+    if not ids.is_run(record.run):
+        raise InputError(f"{path / RECORD}: {record.run!r} is not a run's id")
+    _store_inputs(links.store, record, path)
+    if not record.job:
+        return _push_alone(links, path, record, record.run, digest)
+    batch, number = ids.job_of(record.run)
+    if links.ledger.batch(batch) and not links.store.exists(layout.manifest(batch)):
+        restore_lost(links)
+    stored = links.store.get(key := layout.verdict(ids.job(batch, number)))
+    if links.store.exists(layout.manifest(batch)) and (
+        stored or links.ledger.jobs(batch, [number])
+    ):
+        runs.upload(links.store, path, record.run, record.host, digest)
+        judged = stored and Verdict.decode(stored, key).integrity == "valid"
+        if queued := not judged and links.ledger.pushed(record.run):
+            links.messages.parse(ids.job(batch, number))
+        return Submission(batch, batches.read_manifest(links.store, batch).name, 1, int(queued))
+    # Its batch is known nowhere. The id follows from the run's, so a second push adds nothing.
+    own = hashlib.sha256(record.run.encode()).hexdigest()[:12]
+    return _push_alone(links, path, record, f"{ids.job(own, 1)}.{record.run[-8:]}", digest)
+
+
+def _push_alone(links: Links, path: Path, record: RunRecord, run: str, digest: str) -> Submission:
+    manifest, job = _batch_of_one(ids.job_of(run)[0], record.operator, record)
     name, job_id = manifest.name, ids.job(manifest.batch, 1)
-    runs.upload(store, path, record.run, record.host, digest)
-    _store_inputs(store, record, path)
-    if store.exists(layout.verdict(job_id)):
+    runs.upload(links.store, path, run, record.host, digest)
+    if links.store.exists(layout.verdict(job_id)):
         return Submission(manifest.batch, name, 1, 0)
     submission.store_and_admit(links, manifest, [job], for_hosts=False)
-    if queued := ledger.import_run(record.run, record.host, digest):
+    if queued := links.ledger.import_run(run, record.host, digest) or links.ledger.pushed(run):
         links.messages.parse(job_id)
     return Submission(manifest.batch, name, 1, int(queued))
 
@@ -133,9 +158,10 @@ def run_of(store: Store, reference: str) -> str:
         return run
     if number is None and batches.read_manifest(store, batch).jobs > 1:
         raise InputError(f"{reference} is a batch; name one of its jobs or runs, as in {batch}.1")
-    key = layout.verdict(ids.job(batch, number or 1))
+    job = ids.job(batch, 1 if number is None else number)
+    key = layout.verdict(job)
     if not ((stored := store.get(key)) and (run := Verdict.decode(stored, key).run)):
-        raise InputError(f"the job {ids.job(batch, number or 1)} has no run in the store")
+        raise InputError(f"the job {job} has no run in the store")
     return run
 
 
@@ -170,6 +196,7 @@ def reparse(links: Links, reference: str, on_progress: Callable[[int, int], obje
         ids.job(batch, n) for n, r in sorted(records.items()) if r.bundle and number in (None, n)
     ]
     request, resend_at, before = secrets.token_hex(8), 0.0, len(jobs)
+    ledger.mark_rejudged(batch)
     ledger.request_reparse(request, jobs)
     while (left := ledger.reparses_left(request, len(jobs) if time.monotonic() > resend_at else 1))[
         0
@@ -187,4 +214,11 @@ def reparse(links: Links, reference: str, on_progress: Callable[[int, int], obje
         on_progress(len(jobs) - count, len(jobs))
         time.sleep(0.05)
     refresh_index(store, batch)
+    # Again, since a parser of the first release leaves no mark of its own.
+    ledger.mark_rejudged(batch)
+    if row := ledger.batch(batch):
+        recounted(links, row)
+    if failed := sorted(ledger.reparse_failures(request).items()):
+        lines = [f"{counted(len(failed), 'job')} could not be judged again, and kept the verdict:"]
+        raise TracefleetError("\n".join(lines + [f"{job}: {cause}" for job, cause in failed[:10]]))
     return len(jobs)

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from tracefleet.links import Links
-from tracefleet.records import refresh_index
+from tracefleet.records import read_records, refresh_index
+from tracefleet.restoring import restore_lost
+from tracefleet.submission import replaced
 from tracefleet_shared.evidence.verdict import State, Verdict
-from tracefleet_shared.queue.rows import JobRow
+from tracefleet_shared.queue.rows import BatchRow, JobRow
 from tracefleet_shared.spec.manifest import Job, Manifest
-from tracefleet_shared.store import layout
+from tracefleet_shared.store import batches, layout
 
 _STEP = 500
 
@@ -27,7 +29,27 @@ def settle_step(links: Links, batch: str) -> bool:
         return True
     if not more and ledger.close(batch):
         refresh_index(links.store, batch)
+        if (row := ledger.batch(batch)) and row.rejudged:
+            _after_rejudging(links, row)
     return more
+
+
+def _after_rejudging(links: Links, row: BatchRow) -> None:
+    # Hosts reopen a batch when they ship again what the store has lost.
+    if not links.store.exists(layout.manifest(row.batch)):
+        restore_lost(links)
+    recounted(links, row)
+
+
+def recounted(links: Links, row: BatchRow) -> BatchRow:
+    """The row with its good jobs counted again from the store, if verdicts were replaced."""
+    if not row.rejudged or row.parsing:
+        return row
+    records = read_records(links.store, row.batch)
+    good = sum(record.good for record in records.values())
+    retried = len(replaced(batches.read_jobs(links.store, row.batch)[: row.jobs], records))
+    links.ledger.recount(row, good, retried)
+    return row.model_copy(update={"good": good, "replaced": retried})
 
 
 def settle(links: Links, batch: str, on_step: Callable[[], object] = lambda: None) -> None:

@@ -101,6 +101,7 @@ def _repeat(links: Links, manifest: Manifest, content: str, key: str | None) -> 
             f"the key {key!r} was used for another batch, {manifest.batch}; pick a new one"
         )
     # Finishes a submission that was cut off between the store and the ledger.
+    batches.write_name(links.store, manifest)
     queued = 0
     if not links.ledger.parts(manifest.batch):
         parts = batches.read_parts(links.store, manifest.batch)
@@ -128,14 +129,17 @@ def store_and_admit(
         stored = batches.read_parts(store, manifest.batch)[1]
         if stored != jobs:
             raise InputError("this key was used for another batch; pick a new one")
-    lanes = links.ledger.stage(manifest, 1, jobs, lines)
-    if not batches.write_manifest(store, manifest) and for_hosts:
-        return False
-    try:
-        links.ledger.admit(manifest, 1, jobs, lanes if for_hosts else [])
-    except UnreachableError as error:
-        fix = f"The batch is stored; `tracefleet retry {manifest.batch}` queues it if it is not"
-        raise UnreachableError(f"{error}\n{fix}") from error
+    with links.ledger.unstaging(manifest, 1, jobs):
+        lanes = links.ledger.stage(manifest, 1, jobs, lines)
+        if not batches.write_manifest(store, manifest):
+            batches.write_name(store, batches.read_manifest(store, manifest.batch))
+            if for_hosts:
+                return False
+        try:
+            links.ledger.admit(manifest, 1, jobs, lanes if for_hosts else [])
+        except UnreachableError as error:
+            fix = f"The batch is stored; `tracefleet retry {manifest.batch}` queues it if it is not"
+            raise UnreachableError(f"{error}\n{fix}") from error
     if for_hosts:
         wake_hosts(links, manifest)
     return True
@@ -164,9 +168,10 @@ def queue_missing(
         earlier = (job for start, part in parts.items() if start < first for job in part)
         finished["replaced"] = len(replaced(jobs, records) - replaced(earlier, records))
         missing = [job for job in jobs if job.number not in records]
-        lanes = ledger.stage(manifest, first, missing, [job.encode() for job in missing])
-        if ledger.admit(manifest, first, missing, lanes, finished):
-            queued += len(missing)
+        with ledger.unstaging(manifest, first, missing):
+            lanes = ledger.stage(manifest, first, missing, [job.encode() for job in missing])
+            if ledger.admit(manifest, first, missing, lanes, finished):
+                queued += len(missing)
     wake_hosts(links, manifest)
     return queued
 

@@ -10,7 +10,7 @@ from tracefleet import progress
 from tracefleet.links import Links
 from tracefleet.progress import BatchStatus, JobStatus, View
 from tracefleet.records import job_in, read_records
-from tracefleet.settling import settle_step
+from tracefleet.settling import recounted, settle_step
 from tracefleet.submission import replaced
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError, UnreachableError
@@ -59,7 +59,7 @@ def status(links: Links, batch: str, number: int | None = None) -> BatchStatus:
     seen = view(links, batch)
     if row := next((row for row in seen.batches if row.batch == batch), None):
         links.ledger.manifest(batch)
-        found = progress.status_of(row, links.ledger.lanes(batch), seen)
+        found = progress.status_of(recounted(links, row), links.ledger.lanes(batch), seen)
     else:
         found = _stored_status(links, batch)
     return found if number is None else replace(found, job=_job_status(links, batch, number, seen))

@@ -47,9 +47,9 @@ class HostLedger(Ledger):
     def leave(self) -> None:
         self._run("leave", self.host, self._identity)
 
-    def beat(self, run: str | None, obstacle: str) -> Beat:
+    def beat(self, run: str | None, obstacle: str, shipping: str = "") -> Beat:
         wall = round(time.time() * 1000)
-        answer = self._run("beat", self.host, self._identity, obstacle, wall, run or "")
+        answer = self._run("beat", self.host, self._identity, obstacle, wall, run or "", shipping)
         return Beat(answer[0], answer[1], bool(answer[2]), bool(answer[3]))
 
     def release_groups(self) -> None:

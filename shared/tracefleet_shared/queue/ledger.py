@@ -1,11 +1,12 @@
 """The ledger as operators and the reconciler use it. Hosts and parsers add their own moves."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Literal
 
-from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.rows import (
@@ -19,6 +20,7 @@ from tracefleet_shared.queue.rows import (
 )
 from tracefleet_shared.spec.manifest import Job, Manifest
 
+_UNSTAGED = 1000
 _BATCH_FIELDS = [name for name in BatchRow.model_fields if name not in ("batch", "unrecorded")]
 
 
@@ -42,6 +44,21 @@ class Ledger:
             for step in policy.in_steps(texts):
                 run("stage_ranges", batch, part, lane.name, ",".join(texts[step]))
         return list(lanes)
+
+    @contextmanager
+    def unstaging(self, manifest: Manifest, part: int, jobs: Sequence[Job]) -> Iterator[None]:
+        """If the body fails, free the memory of what it staged and did not admit."""
+        try:
+            yield
+        except BaseException:
+            lanes = [lane.name for lane in policy.lanes_of(manifest, part, jobs)]
+            with suppress(TracefleetError):
+                for start in range(0, len(jobs), _UNSTAGED):
+                    some = jobs[start : start + _UNSTAGED]
+                    numbers = some[0].number, some[-1].number
+                    if not self.connection.run("unstage", manifest.batch, part, *numbers, *lanes):
+                        break
+            raise
 
     def admit(
         self,
@@ -68,6 +85,7 @@ class Ledger:
             json.dumps({"queued": len(jobs), **(finished or {})}),
             manifest.deadline or "",
             jobs[0].number if jobs else "",
+            jobs[-1].number if jobs else "",
             *(lane.name for lane in lanes),
         )
         if answer == "unstaged":
@@ -88,7 +106,7 @@ class Ledger:
         return sorted(self.connection.one("SMEMBERS", "tf:open"))
 
     def closed_batches(self, most: int) -> list[str]:
-        """The newest first."""
+        """The newest first; all of them if `most` is 0."""
         return list(self.connection.one("ZREVRANGE", "tf:closed", 0, most - 1))
 
     def batches(self, batches: Sequence[str]) -> list[BatchRow]:
@@ -156,6 +174,15 @@ class Ledger:
     def recorded(self, batch: str, numbers: Sequence[int]) -> None:
         self.connection.one("SREM", f"tf:batch:{batch}:unrecorded", *numbers)
 
+    def record_again(self, references: Sequence[str]) -> None:
+        """Reopen finished jobs, named by their ids or their runs', that the store has lost."""
+        self.connection.run("record_again", *references)
+
+    def recount(self, before: BatchRow, good: int, replaced: int) -> bool:
+        """Set counts that were taken from the store; False if the batch has moved on meanwhile."""
+        was = before.rejudged, before.done, before.replaced
+        return bool(self.connection.run("recount", before.batch, *was, good, replaced))
+
     def close(self, batch: str) -> bool:
         """True for the one caller that finds the batch newly finished and recorded."""
         return bool(self.connection.run("close", batch))
@@ -165,6 +192,10 @@ class Ledger:
 
     def import_run(self, run: str, host: str, seal: str) -> bool:
         return bool(self.connection.run("import_run", run, host, seal))
+
+    def pushed(self, run: str) -> bool:
+        """True if the run is its job's result, and now waits for a parser."""
+        return bool(self.connection.run("pushed", run))
 
     # Hosts and parsers
 

@@ -19,8 +19,17 @@ class ParserLedger(Ledger):
         answer = self.connection.run("hold", job, parser, HOLD_SECONDS)
         return (Job.decode(answer[1]), JobRow.model_validate_json(answer[0])) if answer else None
 
+    def put_back(self, job: str, parser: str, trouble: str, *, counted: bool) -> None:
+        self.connection.run("put_back", job, parser, trouble[:600], int(counted))
+
     def judged(self, job: str, verdict: Verdict) -> None:
         self.connection.run("judged", job, verdict.state, int(verdict.good))
+
+    def mark_rejudged(self, batch: str) -> None:
+        self.connection.run("mark_rejudged", batch)
+
+    def rejudged(self, job: str, verdict: Verdict) -> None:
+        self.connection.run("rejudged", job, verdict.state)
 
     def parser_seen(self, name: str, seconds: float) -> None:
         self.connection.run("parser_seen", name, __version__, seconds)
@@ -41,3 +50,11 @@ class ParserLedger(Ledger):
 
     def reparsed(self, request: str, job: str) -> None:
         self.connection.one("SREM", f"tf:reparse:{request}", job)
+
+    def reparse_failed(self, request: str, job: str, cause: str) -> None:
+        key = f"tf:reparse:{request}:failed"
+        self.connection.read(("HSET", key, job, cause[:600]), ("EXPIRE", key, _REQUEST_SECONDS))
+
+    def reparse_failures(self, request: str) -> dict[str, str]:
+        """The jobs that kept their earlier verdicts, each with the cause."""
+        return dict(self.connection.one("HGETALL", f"tf:reparse:{request}:failed"))

@@ -25,6 +25,10 @@ class JobRow(Part):
     # Where its latest attempt was claimed from.
     lane: str | None = None
     parses: int = 0
+    # What last kept a parser from reading its bundle.
+    trouble: str | None = None
+    # The store lost its run, which was then asked for again.
+    shipped_again: bool = False
     earlier: str = ""
 
     @property
@@ -48,6 +52,10 @@ class BatchRow(Part):
     good: int = 0
     # Jobs that were not good and that a retry has taken the place of.
     replaced: int = 0
+    # Not 0 while `good` and `replaced` may be out of date, as verdicts were replaced.
+    rejudged: int = 0
+    # Why a parser last put one of its jobs back.
+    trouble: str | None = None
     # Finished jobs whose record is not yet in the store.
     unrecorded: int = 0
     opened: int = 0
@@ -61,6 +69,10 @@ class BatchRow(Part):
     @property
     def counts(self) -> dict[JobState, int]:
         return {state: getattr(self, state) for state in (*OPEN_STATES, *FINAL_STATES)}
+
+    @property
+    def jobs(self) -> int:
+        return sum(self.counts.values())
 
     @property
     def unfinished(self) -> int:
@@ -89,6 +101,7 @@ class HostRow(Part):
     name: str
     advert: Advert
     now: int
+    identity: str = ""
     seen: int = 0
     ttl: int = 0
     left: int | None = None
@@ -102,6 +115,8 @@ class HostRow(Part):
     reserved_until: int = 0
     skew: int = 0
     uploading: int = 0
+    # Why it cannot ship its runs just now.
+    shipping: str = ""
 
     @property
     def alive(self) -> bool:

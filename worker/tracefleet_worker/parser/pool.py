@@ -4,36 +4,32 @@ import os
 import secrets
 import signal
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
-from pathlib import Path
+from itertools import count
 
 from celery.exceptions import WorkerShutdown
 
 from tracefleet_shared import ids, logs
-from tracefleet_shared.errors import InputError, UnreachableError
-from tracefleet_shared.evidence.log import TAIL_BYTES, log_size, read_log
+from tracefleet_shared.errors import TracefleetError, UnreachableError
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS, ParserLedger
-from tracefleet_shared.store import Store, layout, open_store, runs
-from tracefleet_shared.stored import NewerFormatError
-from tracefleet_worker.parser.qualify import qualify
+from tracefleet_shared.queue.rows import JobRow
+from tracefleet_shared.spec.manifest import Job
+from tracefleet_shared.store import Store, layout, open_store
+from tracefleet_worker.parser import judging, scratch
+from tracefleet_worker.parser.judging import UnfitError, UnreadableError
 from tracefleet_worker.window import Window
 
-# Parsers that began on one bundle and died, before it is given up.
+# Parsers that died on one bundle or could not read it, before it is given up.
 _MOST_PARSES = 5
 _SEEN_SECONDS = 20.0
-# What a verdict takes from the ledger and the batch, whatever its bundle says.
-_GIVEN = {
-    *("batch", "job", "repeat", "attempt", "run", "host", "operator", "template", "plan", "params"),
-    *("seal", "bundle", "retry_of", "earlier_attempts"),
-}
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, HOLD_SECONDS / 5
 
 
 @contextmanager
@@ -42,7 +38,7 @@ def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
 
     def repeat() -> None:
         while not over.wait(seconds):
-            with suppress(UnreachableError):
+            with suppress(TracefleetError):
                 action()
 
     threading.Thread(target=repeat, daemon=True).start()
@@ -50,23 +46,6 @@ def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
         yield
     finally:
         over.set()
-
-
-class _TimeIsUp(BaseException):
-    """Not an Exception, which the parser would take for a fault of one file."""
-
-
-@contextmanager
-def _cpu_limit(seconds: float) -> Iterator[None]:
-    def expire(*_: object) -> None:
-        raise _TimeIsUp
-
-    signal.signal(signal.SIGPROF, expire)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 class Pool:
@@ -77,16 +56,22 @@ class Pool:
         self._ledger = ParserLedger(Connection(redis_url))
         self._store_url, self._window = store_url, window
         self._busy = self._stopping = False
+        self._outage, self._pause = logs.Outage("parsing"), _FIRST_PAUSE
 
     @cached_property
     def _store(self) -> Store:
         # Opened on first use, so that the pool's processes share no connection.
         return open_store(self._store_url)
 
+    @cached_property
+    def _messages(self) -> messages.Messages:
+        return messages.Messages(self._ledger.connection)
+
     def serve(self, processes: int) -> None:
         name = f"{socket.gethostname()}:{os.getpid()}"
         self._ledger.connection.now()
         open_store(self._store_url).check()
+        scratch.remove_orphans()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
 
@@ -111,93 +96,90 @@ class Pool:
         if not patient:
             raise WorkerShutdown(0)
 
-    def _persist(self, action: Callable[[], None]) -> None:
-        """An outage of Redis, the store or this disk is no verdict on a bundle."""
-        outage, pause = logs.Outage("parsing"), 0.1
-        while not self._stopping:
+    def _persist(self, job: str, action: Callable[[], Exception | None]) -> None:
+        """Repeat `action` through outages. It gives the trouble for which it put the job back."""
+        done = False
+        while not (done or self._stopping):
+            trouble: Exception | None = None
             try:
                 with self._window.closed() if self._window else nullcontext():
                     self._busy = True
-                    action()
-                outage.over()
-                break
-            except (UnreachableError, OSError) as error:
-                outage.failed(error)
+                    trouble, done = action(), True
+            except (UnreachableError, UnreadableError, OSError) as error:
+                trouble = error
+            except TracefleetError as error:
+                logs.warning("passing over a job", job=job, error=error)
+                done = True
             finally:
                 self._busy = False
-            time.sleep(pause := min(2 * pause, HOLD_SECONDS / 5))
+            if trouble:
+                self._outage.failed(trouble)
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+                time.sleep(self._pause)
+            else:
+                self._outage.over()
+                self._pause = _FIRST_PAUSE
         if self._stopping:
             raise WorkerShutdown(0)
 
     def _parse(self, job: str) -> None:
         parser = secrets.token_hex(8)
-        self._persist(lambda: self._judge_job(job, parser))
+        self._persist(job, lambda: self._try_job(job, parser))
 
-    def _judge_job(self, job_id: str, parser: str) -> None:
+    def _try_job(self, job_id: str, parser: str) -> Exception | None:
+        """A job that meets trouble goes to the back of the queue, and so holds up no other."""
         if not (held := self._ledger.hold(job_id, parser)):
-            return
-        job, row = held
+            return None
+        try:
+            with _every(HOLD_SECONDS / 3, lambda: self._ledger.hold(job_id, parser)):
+                verdict = self._verdict(job_id, *held)
+            verdict = judging.record(
+                self._store, job_id, verdict, shipped_again=held[1].shipped_again
+            )
+        except (UnreachableError, UnreadableError, OSError) as error:
+            counted = isinstance(error, UnreadableError)
+            self._ledger.put_back(job_id, parser, str(error), counted=counted)
+            self._messages.parse(job_id)
+            return error
+        self._ledger.judged(job_id, verdict)
+        logs.info("judged", job=job_id, good=verdict.good)
+        return None
+
+    def _verdict(self, job_id: str, job: Job, row: JobRow) -> Verdict:
         given = self._ledger.manifest(ids.job_of(job_id)[0]).without_run(job, "abandoned", "")
         given.attempt, given.run, given.host, given.seal = row.attempts, row.run, row.host, row.seal
         given.bundle, given.earlier_attempts = layout.bundle(row.run or ""), row.earlier_attempts
         if row.parses > _MOST_PARSES:
-            given.reason = f"{_MOST_PARSES} parsers died on its bundle; `reparse` tries again"
-            verdict = given
-        else:
-            with _every(HOLD_SECONDS / 3, lambda: self._ledger.hold(job_id, parser)):
-                verdict = self._judge(given)
-        key = layout.verdict(job_id)
-        if not self._store.create(key, [verdict.encode()]):
-            with suppress(InputError):
-                verdict = Verdict.decode(self._store.get(key) or b"", key)
-        self._ledger.judged(job_id, verdict)
-        logs.info("judged", job=job_id, good=verdict.good)
-
-    def _judge(self, given: Verdict) -> Verdict:
+            cause = row.trouble or f"{_MOST_PARSES} parsers died on its bundle"
+            return given.model_copy(update={"reason": f"{cause}; `reparse` tries again"})
         try:
-            with _cpu_limit(self._cpu_limit):
-                return self._qualify(given)
-        except _TimeIsUp:
-            cause = f"its bundle took more than the parser's --cpu-limit of {self._cpu_limit:g}s"
-        except NewerFormatError as error:
-            cause = str(error)
-        # When it is being judged again, what an earlier parser found still stands.
-        return given if given.capture else given.model_copy(update={"reason": cause})
-
-    def _qualify(self, given: Verdict) -> Verdict:
-        """Qualify the bundle of `given.run` against `given.seal`; stores its report and log."""
-        run, problem = given.run or "", None
-        with tempfile.TemporaryDirectory(prefix="tracefleet-parser-") as scratch:
-            folder = Path(scratch)
-            try:
-                if runs.download(self._store, run, folder).seal != given.seal:
-                    problem = "the commit marker names another seal than the host reported"
-            except NewerFormatError:
-                raise
-            except InputError as error:
-                problem = str(error)
-            qualification = qualify(folder, seal=given.seal, problem=problem)
-            size = log_size(folder)
-            tail = read_log(folder, max(size - TAIL_BYTES, 0), TAIL_BYTES)
-        self._store.replace(layout.report(run), qualification.html.encode())
-        self._store.replace(layout.log(run), tail)
-        known = {name: getattr(given, name) for name in _GIVEN}
-        return qualification.verdict.model_copy(update=known | {"log_bytes": size})
+            return judging.judge(self._store, given, self._cpu_limit)
+        except UnfitError as error:
+            return given.model_copy(update={"reason": str(error)})
 
     def _reparse(self, request: str, job: str) -> None:
-        self._persist(lambda: self._judge_again(request, job))
+        failures = count(1)
 
-    def _judge_again(self, request: str, job: str) -> None:
-        if not self._ledger.wants_reparse(request, job):
-            return
+        def action() -> None:
+            if not self._ledger.wants_reparse(request, job):
+                return
+            try:
+                self._judge_again(job)
+            except (UnreachableError, UnreadableError, OSError) as error:
+                # A store that answers and still fails this job will go on failing it.
+                self._store.check()
+                if next(failures) < _MOST_PARSES:
+                    raise
+                self._ledger.reparse_failed(request, job, str(error))
+            except (UnfitError, TracefleetError) as error:
+                self._ledger.reparse_failed(request, job, str(error))
+            self._ledger.reparsed(request, job)
+
+        self._persist(job, action)
+
+    def _judge_again(self, job: str) -> None:
         key = layout.verdict(job)
         stored = self._store.get(key) or b""
-        try:
-            earlier = Verdict.decode(stored, key)
-        except InputError as error:
-            logs.warning("not judged again", job=job, error=error)
-        else:
-            if (fresh := self._judge(earlier).encode()) != stored:
-                self._store.create(layout.earlier_verdict(job, stored), [stored])
-                self._store.replace(key, fresh)
-        self._ledger.reparsed(request, job)
+        verdict = judging.judge(self._store, Verdict.decode(stored, key), self._cpu_limit)
+        judging.supersede(self._store, job, stored, verdict)
+        self._ledger.rejudged(job, verdict)

@@ -26,11 +26,25 @@ function op.stage_ranges(batch, part, lane, ranges)
   return 1
 end
 
+-- Take back the jobs `first` to `last`, and the lanes; 1 if the rest must be taken back too.
+function op.unstage(batch, part, first, last, ...)
+  if admitted(batch, part) then return 0 end
+  for _, lane in ipairs({ ... }) do call('UNLINK', 'tf:lane:' .. lane) end
+  if call('EXISTS', batch_key(batch)) == 0 then
+    call('UNLINK', batch_key(batch, 'jobs'))
+    return 0
+  end
+  for number = tonumber(first), tonumber(last) do call('HDEL', batch_key(batch, 'jobs'), whole(number)) end
+  return 1
+end
+
 -- One step shows the whole part. `counts` also carries the jobs that the store knows as finished.
-function op.admit(batch, part, fields, counts, seconds, last, ...)
+function op.admit(batch, part, fields, counts, seconds, first, last, ...)
   if admitted(batch, part) then return 'known' end
   local key, lanes = batch_key(batch), { ... }
-  if last ~= '' and call('HEXISTS', batch_key(batch, 'jobs'), last) == 0 then return 'unstaged' end
+  for _, number in ipairs(last == '' and {} or { first, last }) do
+    if call('HEXISTS', batch_key(batch, 'jobs'), number) == 0 then return 'unstaged' end
+  end
   for _, lane in ipairs(lanes) do
     if call('EXISTS', 'tf:lane:' .. lane) == 0 then return 'unstaged' end
   end
@@ -124,6 +138,45 @@ function op.sweep(batch, budget)
     if job.row.state == 'queued' then end_without_run(job, state, reason) end
   end
   publish(lane)
+  return 1
+end
+
+-- The store has lost these finished jobs. One that had a run is owed by its host again.
+local function record_again(job)
+  local row = job.row
+  if row.state ~= 'done' and row.state ~= 'cancelled' and row.state ~= 'abandoned' then return end
+  call('SADD', 'tf:open', job.batch)
+  call('ZREM', 'tf:closed', job.batch)
+  call('HDEL', batch_key(job.batch), 'closed')
+  call('HINCRBY', batch_key(job.batch), 'rejudged', 1)
+  if not row.seal then return call('SADD', batch_key(job.batch, 'unrecorded'), job.number) end
+  row.parser, row.parses, row.trouble, row.reason, row.shipped_again = nil, nil, nil, nil, true
+  if call('SISMEMBER', 'tf:hosts', row.host) == 0 then
+    return end_without_run(job, 'abandoned', 'the store has lost its run; `tracefleet push` takes a copy')
+  end
+  call('SREM', batch_key(job.batch, 'unrecorded'), job.number)
+  move(job, 'uploading')
+  local signals = host_key(row.host, 'signals')
+  if not call('LPOS', signals, 'ship') then call('RPUSH', signals, 'ship') end
+end
+
+-- Each reference is a job, or a run, which counts only if it is its job's result.
+function op.record_again(...)
+  for _, reference in ipairs({ ... }) do
+    local job = job_of(reference)
+    if reference == job.id or reference == job.row.run then record_again(job) end
+  end
+  return 1
+end
+
+-- Counts taken from the store. They hold if no verdict was written or replaced since they were
+-- begun, which is when the batch had these values of `rejudged`, `done` and `replaced`.
+function op.recount(batch, rejudged, done, was_replaced, good, replaced)
+  for field, value in pairs({ rejudged = rejudged, done = done, replaced = was_replaced, parsing = 0 }) do
+    if number_or_0(batch_get(batch, field)) ~= tonumber(value) then return 0 end
+  end
+  if call('HDEL', batch_key(batch), 'rejudged') == 0 then return 0 end
+  call('HSET', batch_key(batch), 'good', good, 'replaced', replaced)
   return 1
 end
 

@@ -31,7 +31,7 @@ function op.register(host, identity, advert, ttl)
   call('SET', 'tf:version', VERSION)
   call('SADD', 'tf:hosts', host)
   call('HSET', host_key(host), 'identity', identity, 'advert', advert, 'ttl', ttl)
-  call('HDEL', host_key(host), 'left')
+  call('HDEL', host_key(host), 'left', 'shipping')
   touch(host)
   mended(host)
   return 1
@@ -45,11 +45,12 @@ function op.leave(host, identity)
 end
 
 -- The heartbeat, which also renews the lease. Gives what the host should know of `run`.
-function op.beat(host, identity, obstacle, wall, run)
+function op.beat(host, identity, obstacle, wall, run, shipping)
   local owner = host_get(host, 'identity')
   if owner ~= identity then return { owner == '' and 'unknown' or 'usurped', '', 0, 0 } end
   if host_get(host, 'left') ~= '' then return { 'ok', '', 0, 0 } end
-  call('HSET', host_key(host), 'seen', whole(now), 'obstacle', obstacle, 'skew', whole(wall - now))
+  call('HSET', host_key(host), 'seen', whole(now), 'obstacle', obstacle, 'skew', whole(wall - now),
+    'shipping', shipping)
   local work = call('ZCARD', 'tf:lanes') + call('ZCARD', host_key(host, 'lanes'))
   if host_get(host, 'run') ~= '' then work = work + 1 end
   if run == '' then return { 'ok', '', 0, work } end

@@ -15,13 +15,39 @@ function op.hold(id, parser, seconds)
   return { cjson.encode(row), call('HGET', batch_key(job.batch, 'jobs'), job.number) }
 end
 
+-- The parser met `trouble` and lets the job go. Only the bundle's own faults are `counted`.
+function op.put_back(id, parser, trouble, counted)
+  local job = job_of(id)
+  local row = job.row
+  if row.state ~= 'parsing' or row.parser ~= parser then return 0 end
+  row.parser = nil
+  if counted == '1' then row.trouble = trouble else row.parses = row.parses - 1 end
+  save(job)
+  call('HSET', batch_key(job.batch), 'trouble', trouble)
+  return 1
+end
+
 -- Its record is in the store.
 function op.judged(id, state, good)
   local job = job_of(id)
   if job.row.state ~= 'parsing' then return 0 end
   move(job, state)
   call('HINCRBY', batch_key(job.batch), 'good', good)
+  call('HDEL', batch_key(job.batch), 'trouble')
   return 1
+end
+
+-- The batch's verdicts are being replaced, so its good jobs must be counted again.
+local function mark_rejudged(batch)
+  if call('EXISTS', batch_key(batch)) == 0 then return 0 end
+  return call('HINCRBY', batch_key(batch), 'rejudged', 1)
+end
+op.mark_rejudged = mark_rejudged
+
+function op.rejudged(id, state)
+  local job = job_of(id)
+  if job.row.state == 'abandoned' and job.row.seal and state ~= 'abandoned' then move(job, state) end
+  return mark_rejudged(job.batch)
 end
 
 function op.overdue_parses(seconds)
@@ -36,6 +62,16 @@ function op.import_run(run, host, seal)
   if job.row.state ~= 'queued' or call('EXISTS', batch_key(job.batch)) == 0 then return 0 end
   job.row.run, job.row.host, job.row.seal, job.row.attempts = run, host, seal, 1
   move(job, 'parsing')
+  return 1
+end
+
+-- An operator has stored a copy of a job's result; 1 if the parser pool should be told.
+function op.pushed(run)
+  local job = job_of(run)
+  if job.row.run ~= run or not job.row.seal then return 0 end
+  record_again(job)
+  call('SREM', batch_key(job.batch, 'unrecorded'), job.number)
+  if job.row.state ~= 'parsing' then move(job, 'parsing') end
   return 1
 end
 

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tracefleet_shared import ids, logs
@@ -10,9 +11,12 @@ from tracefleet_shared.errors import BusyError, InputError, UnreachableError
 from tracefleet_shared.evidence.record import JobRef
 from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.host_ledger import Claim, HostLedger
 from tracefleet_shared.queue.rows import Advert, Lane, Standing
 from tracefleet_shared.spec.manifest import Manifest
+from tracefleet_shared.store import Store
+from tracefleet_worker.host.agent import retention
 from tracefleet_worker.host.agent.attempt import Attempt
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
@@ -47,10 +51,11 @@ class Agent:
         shipper: Shipper,
         reporter: Reporter,
         inputs: InputCache,
+        store: Store,
     ) -> None:
         self._host, self._advert, self._ledger, self._outbox = host, advert, ledger, outbox
         self._heartbeat, self._shipper = heartbeat, shipper
-        self._reporter, self._inputs = reporter, inputs
+        self._reporter, self._inputs, self._store = reporter, inputs, store
         self._token = secrets.token_hex(4)
         self._unreadable: set[str] = set()
         self._caught_up = False
@@ -69,6 +74,9 @@ class Agent:
                 except UnreachableError as error:
                     outage.failed(error)
                     self._wait(lambda: False, 0.25)
+                except LedgerError as error:
+                    self._heartbeat.report(str(error))
+                    return
 
     def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> None:
         self._host.loop.until(lambda: done() or self._host.signals.received, seconds)
@@ -112,10 +120,7 @@ class Agent:
         if not all((path / SEAL).exists() for path in self._outbox.waiting().values()):
             with session(host, self._who(), wait=True), turn(host, wait=True):
                 self._seal_left_over()
-        waiting = self._outbox.waiting()
-        for run in self._ledger.uploading() - waiting.keys():
-            self._ledger.lose_upload(run, f"the sealed run is gone from {host.config.name}'s disk")
-        self._left_over, self._caught_up = waiting, True
+        self._left_over, self._caught_up = self._outbox.waiting(), True
 
     def _seal_left_over(self) -> None:
         with suppress(UnrecoveredError):
@@ -131,7 +136,17 @@ class Agent:
 
     def _obstacle(self) -> str | None:
         held = quarantine.current(self._host.state)
-        return str(held) if held else disk_problem(self._host.config, self._host.state)
+        return str(held) if held else self._make_room(0)
+
+    def _make_room(self, extra: int) -> str | None:
+        """Prune until a run and `extra` bytes fit on the disk; gives the problem if they do not."""
+        host = self._host
+        problem = partial(disk_problem, host.config, host.state, extra)
+        if not problem():
+            return None
+        with host.state.window.closed(host.loop.lock), suppress(UnreachableError):
+            retention.make_room(self._outbox, self._store, problem)
+        return problem()
 
     def _stand_down(self, obstacle: str) -> bool:
         if self._heartbeat.report(obstacle) and obstacle:
@@ -159,17 +174,24 @@ class Agent:
         for batch in {lane.batch for lane in standing.lanes} - self._unreadable:
             try:
                 manifests[batch] = self._ledger.manifest(batch)
-            except InputError as error:
-                logs.warning("passing over a batch", batch=batch, error=error)
-                self._unreadable.add(batch)
+            except (InputError, LedgerError) as error:
+                self._pass_over(batch, error)
         return policy.rank(standing, manifests, self._host.config.name, self._advert)
+
+    def _pass_over(self, batch: str, error: Exception) -> None:
+        logs.warning("passing over a batch", batch=batch, error=error)
+        self._unreadable.add(batch)
 
     def _take(self, lane: Lane) -> None:
         host = self._host
         with session(host, self._who()), turn(host):
             ensure_recovered(host.state)
             self._heartbeat.report("")
-            claim = self._ledger.claim(lane, self._token)
+            try:
+                claim = self._ledger.claim(lane, self._token)
+            except LedgerError as error:
+                claim = None
+                self._pass_over(lane.batch, error)
             # Kept until now, so that a claim whose answer was lost is asked again.
             self._token = secrets.token_hex(4)
             if claim:
@@ -211,6 +233,8 @@ class Agent:
         )
         who = self._who(manifest.operator, f"job {ids.job(batch, job.number)} of {manifest.name}")
         with holder.announced(self._host.state.session_holder, who):
+            # An input is cached, copied into the run and unpacked.
+            self._make_room(3 * sum(file.size for file in order.plan.inputs))
             self._inputs.fill(order.plan)
             run = execute(self._host, order, who)
         outcome = run.record.outcome

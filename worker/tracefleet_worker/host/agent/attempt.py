@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.errors import TracefleetError, UnreachableError
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.host import Host
@@ -59,7 +59,7 @@ class Attempt:
             self._leased = None
             self._host.guardian.lease_ended()
         # If Redis is away, the lease runs out by itself.
-        with suppress(UnreachableError):
+        with suppress(TracefleetError):
             return self._ledger.drop_lease(self.run) and held
         return held
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tracefleet_shared import logs
-from tracefleet_shared.errors import TracefleetError, UnreachableError
+from tracefleet_shared.errors import TracefleetError
 from tracefleet_shared.evidence.log import read_log
 from tracefleet_shared.queue import signals
 from tracefleet_shared.queue.connection import TIMEOUT, Connection
@@ -17,13 +17,19 @@ _LOG_STEP = 256 << 10
 
 
 class Heartbeat:
-    def __init__(self, ledger: HostLedger, ttl: float, on_beat: Callable[[Beat], None]) -> None:
-        self._ledger, self._on_beat = ledger, on_beat
+    def __init__(
+        self,
+        ledger: HostLedger,
+        ttl: float,
+        on_beat: Callable[[Beat], None],
+        on_owed: Callable[[], None],
+    ) -> None:
+        self._ledger, self._on_beat, self._on_owed = ledger, on_beat, on_owed
         self._period = ttl / 3
         self._listening = Connection(ledger.connection.url, self._period + TIMEOUT)
         self._attempt: Attempt | None = None
         self._cancel_heard = False
-        self._obstacle = ""
+        self._obstacle = self._shipping = ""
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="heartbeat", daemon=True).start()
@@ -50,12 +56,18 @@ class Heartbeat:
             self._beat_soon()
         return news
 
+    def report_shipping(self, trouble: str) -> None:
+        """Say why runs cannot be shipped, or "" once they can."""
+        if trouble != self._shipping:
+            self._shipping = trouble
+            self._beat_soon()
+
     @property
     def obstacle(self) -> str:
         return self._obstacle
 
     def _beat_soon(self) -> None:
-        with suppress(UnreachableError):
+        with suppress(TracefleetError):
             signals.poke(self._ledger.connection, self._ledger.host)
 
     def _work(self) -> None:
@@ -73,7 +85,7 @@ class Heartbeat:
 
     def _beat(self) -> None:
         attempt, sent = self._attempt, time.monotonic()
-        beat = self._ledger.beat(attempt.run if attempt else None, self._obstacle)
+        beat = self._ledger.beat(attempt.run if attempt else None, self._obstacle, self._shipping)
         if attempt:
             attempt.heard(beat, sent)
         self._on_beat(beat)
@@ -82,6 +94,8 @@ class Heartbeat:
         match signals.receive(self._listening, self._ledger.host, self._period):
             case ["cancel"]:
                 self._cancel_heard = True
+            case ["ship"]:
+                self._on_owed()
             case ["log", run, offset, reply] if offset.isdecimal():
                 attempt, data = self._attempt, b""
                 if attempt and attempt.run == run and attempt.path and not attempt.measuring:

@@ -4,11 +4,12 @@ An entry is a link to a run's directory. It is made before the run and moves to 
 after the commit marker is in the store, so no restart loses a sealed run.
 """
 
+import math
 import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracefleet_shared import ids
@@ -16,10 +17,12 @@ from tracefleet_shared.durable import sync, write_file
 from tracefleet_shared.errors import BusyError
 from tracefleet_worker.flock import lock_file, try_lock
 from tracefleet_worker.host.engine.failure import PreflightError
+from tracefleet_worker.host.engine.procfs import boot_id
 from tracefleet_worker.host.engine.state import State, user_name
 
 # A worker that was just killed leaves its guardian or engine cleaning up.
 _PREDECESSOR_SECONDS = 10
+_LOCK = "worker.lock"
 
 
 class Outbox:
@@ -42,7 +45,7 @@ class Outbox:
             folder.mkdir(exist_ok=True)
         sync(self.folder)
         deadline = time.monotonic() + _PREDECESSOR_SECONDS
-        with lock_file(self.folder / "worker.lock") as lock:
+        with lock_file(self.folder / _LOCK) as lock:
             while not try_lock(lock):
                 if time.monotonic() > deadline:
                     raise BusyError(f"another worker is using the state_dir {self.folder.parent}")
@@ -50,6 +53,17 @@ class Outbox:
             yield
 
     def identity(self) -> str:
+        """Names this state and this copy of it, by the boot and the lock file.
+
+        The worker holds that file's lock, so an earlier worker with the same identity is dead.
+        """
+        lock = (self.folder / _LOCK).stat()
+        return f"{self._origin()}:{boot_id()}:{lock.st_dev}:{lock.st_ino}"
+
+    def shares_origin(self, identity: str) -> bool:
+        return identity.partition(":")[0] == self._origin()
+
+    def _origin(self) -> str:
         path = self.folder / "identity"
         if not path.exists():
             write_file(path, [secrets.token_hex(8).encode()])
@@ -60,20 +74,30 @@ class Outbox:
         sync(self._waiting)
 
     def drop(self, run: str) -> None:
-        (self._waiting / run).unlink(missing_ok=True)
+        """Leave the run's directory, if it has one, to whoever looks after the host."""
+        for folder in (self._waiting, self._shipped):
+            (folder / run).unlink(missing_ok=True)
 
     def waiting(self) -> dict[str, Path]:
         """The oldest first."""
-        return {link.name: link.readlink() for link in _by_age(self._waiting)}
+        return _by_age(self._waiting)
 
     def mark_shipped(self, run: str) -> None:
-        (self._waiting / run).replace(self._shipped / run)
-        os.utime(self._shipped / run, follow_symlinks=False)
+        # A run that is shipped again has moved already.
+        with suppress(FileNotFoundError):
+            (self._waiting / run).replace(self._shipped / run)
+            os.utime(self._shipped / run, follow_symlinks=False)
 
-    def shipped_before(self, moment: float) -> list[Path]:
-        return [link for link in _by_age(self._shipped) if link.lstat().st_mtime < moment]
+    def shipped(self, before: float = math.inf) -> dict[str, Path]:
+        """The oldest first."""
+        return _by_age(self._shipped, before)
 
 
-def _by_age(folder: Path) -> list[Path]:
-    links = (link for link in folder.iterdir() if ids.is_run(link.name))
-    return sorted(links, key=lambda link: link.lstat().st_mtime_ns)
+def _by_age(folder: Path, before: float = math.inf) -> dict[str, Path]:
+    found = []
+    for link in folder.iterdir():
+        # The other thread may have moved or pruned it.
+        with suppress(FileNotFoundError):
+            if ids.is_run(link.name) and (time := link.lstat().st_mtime_ns) < before * 1e9:
+                found.append((time, link.name, link.readlink()))
+    return {run: path for _, run, path in sorted(found)}

@@ -6,7 +6,6 @@ from pathlib import Path
 from tracefleet_shared import ids, logs
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import RECORD, Outcome, RunRecord
-from tracefleet_shared.evidence.seal import SEAL, digest_of
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.host_ledger import HostLedger, Release
 from tracefleet_shared.queue.messages import Messages
@@ -59,7 +58,7 @@ class Reporter:
             outcome = RunRecord.decode((path / RECORD).read_bytes(), RECORD).outcome
         except (OSError, InputError):
             outcome = BOTH_DIED
-        self.sealed(Parcel(run, path, digest_of((path / SEAL).read_bytes())), outcome)
+        self.sealed(Parcel.at(run, path), outcome)
 
     def gave_up(self, run: str, kind: Release, reason: str) -> None:
         self._owed.append(lambda: self._release(run, kind, reason))

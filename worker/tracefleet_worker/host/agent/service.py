@@ -8,7 +8,7 @@ from contextlib import suppress
 from celery.exceptions import WorkerShutdown
 
 from tracefleet_shared import logs
-from tracefleet_shared.errors import BusyError, InputError, UnreachableError
+from tracefleet_shared.errors import BusyError, UnreachableError
 from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
@@ -16,6 +16,7 @@ from tracefleet_shared.queue.rows import Advert
 from tracefleet_shared.spec import features
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.store import open_store
+from tracefleet_worker.host.agent import joining
 from tracefleet_worker.host.agent.agent import Agent
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
@@ -58,12 +59,22 @@ class Service:
         self._advert = _advert(host.config)
         self._ledger = ledger = HostLedger(connection, self._name, outbox.identity())
         self._messages = messages.Messages(connection)
-        self._heartbeat = Heartbeat(ledger, host.config.lease_ttl, self._on_beat)
-        self._shipper = shipper = Shipper(host, outbox, self._store, ledger, self._messages)
+        self._heartbeat = Heartbeat(ledger, host.config.lease_ttl, self._on_beat, self._on_owed)
+        self._shipper = shipper = Shipper(
+            host, outbox, self._store, ledger, self._messages, self._heartbeat.report_shipping
+        )
         self._reporter = Reporter(ledger, self._messages, shipper)
         inputs = InputCache(host, self._store, outbox.inputs)
         self._agent = Agent(
-            host, self._advert, ledger, outbox, self._heartbeat, shipper, self._reporter, inputs
+            host,
+            self._advert,
+            ledger,
+            outbox,
+            self._heartbeat,
+            shipper,
+            self._reporter,
+            inputs,
+            self._store,
         )
         self._idle = False
         self._usurped = False
@@ -82,7 +93,7 @@ class Service:
             messages.serve(url, queue, {messages.WAKE: self._on_wake})
         self._idle = False
         if self._usurped:
-            raise self._name_taken()
+            raise joining.name_taken(self._name)
         self._leave()
 
     def _join(self) -> bool:
@@ -93,8 +104,7 @@ class Service:
                 if not self._outbox.joined.exists():
                     self._ledger.connection.now()
                     self._store.check()
-                if not self._ledger.register(self._advert, self._host.config.lease_ttl):
-                    raise self._name_taken()
+                joining.register(self._host, self._outbox, self._ledger, self._advert)
             except UnreachableError as error:
                 if not self._outbox.joined.exists():
                     raise
@@ -102,14 +112,11 @@ class Service:
                 self._host.loop.settle(lambda: self._host.signals.received, 0.5)
             else:
                 self._outbox.joined.touch()
-                return True
+                return not self._host.signals.received
         return False
 
-    def _name_taken(self) -> InputError:
-        return InputError(
-            f"a worker with another state_dir is in the lab as {self._name!r}; "
-            "give this host a name of its own in its file"
-        )
+    def _on_owed(self) -> None:
+        self._shipper.review_soon()
 
     def _on_wake(self) -> None:
         self._idle = False
@@ -152,5 +159,6 @@ def serve_host(host: Host, outbox: Outbox, redis_url: str, store_url: str) -> No
     if host.state.journal.exists():
         who = Holder.now("tracefleet", "recovering")
         with suppress(BusyError), session(host, who), turn(host):
+            joining.refuse_copied_journal(host)
             ensure_recovered(host.state)
     Service(host, outbox, redis_url, store_url).run()

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tracefleet.compare.baseline import named_value, usual_value
 from tracefleet.snapshot import Snapshot
-from tracefleet.summary import Summary, in_order, is_spelled, spelled
+from tracefleet.summary import Summary, in_order, spelled
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Scalar
 
@@ -42,20 +43,6 @@ def by_setting(jobs: Iterable[Summary], names: Sequence[str]) -> dict[Key, list[
     return {key: groups[key] for key in sorted(groups, key=lambda key: [*map(in_order, key)])}
 
 
-def _reference(batch: Snapshot, name: str, values: Sequence[Value], given: str | None) -> Value:
-    """The value asked for; else the template's default, its first choice, or the lowest."""
-    if given is not None:
-        for value in values:
-            if is_spelled(value, given):
-                return value
-        hint = suggest(given, map(spelled, values[:20]))
-        raise InputError(f"no job of the batch has {name}={given}; {hint}")
-    template = batch.manifest.template
-    declared = template.params.get(name) if template else None
-    liked = [declared.default, *(declared.choices or ())] if declared else []
-    return next((value for value in liked if value in values), values[0])
-
-
 def _sole_parameter(batch: Snapshot) -> str:
     if len(batch.varying) == 1:
         return batch.varying[0]
@@ -71,7 +58,7 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
     of_hosts = name == "host" and name not in known
     if name not in known and not of_hosts:
         raise InputError(f"the batch has no parameter {name!r}; {suggest(name, [*known, 'host'])}")
-    sides: dict[Value, list[Summary]] = defaultdict(list)
+    sides: dict[Scalar, list[Summary]] = defaultdict(list)
     for job in batch.summaries:
         if (value := job.host if of_hosts else job.params.get(name)) is not None:
             sides[value].append(job)
@@ -79,11 +66,16 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
     if len(values) < 2:
         varies = f"; these vary: {', '.join(batch.varying)}" if batch.varying else ""
         raise InputError(f"{name} does not vary in this batch{varies}")
-    reference = _reference(batch, name, values, given if equals else None)
     others = [other for other in batch.varying if other != name]
     # One that changes only when `name` does would leave no setting with two sides.
     tied = [o for o in others if all(len(by_setting(jobs, [o])) == 1 for jobs in sides.values())]
     others = [other for other in others if other not in tied]
+    if equals:
+        reference, certain = named_value(name, values, given), True
+    else:
+        reference, certain = (
+            (values[0], True) if of_hosts else usual_value(batch, name, values, others)
+        )
     baselines, labels = by_setting(sides[reference], others), f"{name}={spelled(reference)}"
     contrasts = [
         Contrast(
@@ -99,6 +91,11 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
         if key in baselines
     ]
     warnings = [f"{other} changes with {name}, so a difference may be due to it" for other in tied]
+    if not certain:
+        warnings.append(
+            f"the stored jobs leave open which {name} was written first, so the baseline {labels} "
+            f"is a guess; name it with --by {name}=VALUE"
+        )
     return Sides(contrasts, batch.summaries, by=name, warnings=warnings, of_hosts=of_hosts)
 
 

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, islice, product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,13 +13,15 @@ from pydantic import Field
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Scalar
 from tracefleet_shared.spec.fields import Spec, Title, Word
-from tracefleet_shared.spec.manifest import HostChoice, Job
+from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
 from tracefleet_shared.spec.reading import Location, fault_at, read_toml, validated
 from tracefleet_shared.spec.template import Planner
 from tracefleet_shared.spec.template_file import TemplateFile, find_template
 from tracefleet_shared.spec.units import Duration
 
 JOB_LIMIT = 1_000_000
+# Even two cases fit a wrong seed for so many rounds only once in a million batches.
+_CHECKED_ROUNDS = 20
 
 Values = dict[str, Scalar]
 
@@ -54,6 +56,28 @@ def check_size(source: str, jobs: int) -> None:
         raise InputError(
             f"{source}: {shown} jobs is past the limit of {JOB_LIMIT:,}; split the batch"
         )
+
+
+def _shuffles(seed: int, count: int) -> Iterator[list[int]]:
+    """Each round's order of the cases. Stored batches are read by it, so it must never change."""
+    shuffler, order = random.Random(seed), list(range(count))
+    while True:
+        shuffler.shuffle(order)
+        yield order.copy()
+
+
+def written_cases(manifest: Manifest, jobs: Sequence[Job]) -> list[Values] | None:
+    """A stored batch's cases in the order of its file; None if its seed does not explain them."""
+    grouped = groupby(islice(jobs, manifest.jobs), lambda job: (job.host, job.repeat))
+    rounds = [[job.params for job in group] for _, group in islice(grouped, _CHECKED_ROUNDS)]
+    if not rounds:
+        return None
+    orders = list(islice(_shuffles(manifest.seed, len(rounds[0])), len(rounds)))
+    by_place = dict(zip(orders[0], rounds[0], strict=True))
+    if rounds == [[by_place[place] for place in order] for order in orders]:
+        return [by_place[place] for place in range(len(by_place))]
+    # Rounds that are all alike were not shuffled.
+    return rounds[0] if all(cases == rounds[0] for cases in rounds) else None
 
 
 class BatchFile:
@@ -138,12 +162,11 @@ class BatchFile:
         With `hosts`, the whole batch goes to each of them.
         """
         check_size(self.source, len(self.cases) * self.spec.repeats * max(len(hosts), 1))
-        shuffler, order, jobs = random.Random(seed), list(self.cases), list[Job]()
+        orders, jobs = _shuffles(seed, len(self.cases)), list[Job]()
         # A paired group needs one host that can run all of it.
         together = self.needs if self.spec.paired else None
         for host, repeat in product(hosts or [""], range(1, self.spec.repeats + 1)):
-            shuffler.shuffle(order)
-            for case in order:
+            for case in (self.cases[place] for place in next(orders)):
                 needs = together or case.needs
                 jobs.append(Job(len(jobs) + 1, repeat, case.plan, case.params, needs, host or None))
         return jobs

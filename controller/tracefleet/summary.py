@@ -45,6 +45,7 @@ class Summary:
     metrics: Mapping[str, float]
     kinds: Mapping[str, Kind]
     environment: Mapping[str, str]
+    failed_gates: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Summary":
@@ -78,6 +79,7 @@ class Summary:
             },
             kinds=_shared(tuple((n, Kind(m.unit, m.better, m.controlled)) for n, m in metrics)),
             environment=_shared((*v.environment.items(), *made_by)),
+            failed_gates=tuple(gate.name for gate in v.gates if gate.status == "fail"),
         )
 
     @property

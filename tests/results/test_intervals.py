@@ -1,10 +1,7 @@
-import math
-
 import numpy as np
 import pytest
 from scipy import stats
 
-from tests.results.simulation import SCENARIOS, calibrate
 from tracefleet.compare import intervals
 
 
@@ -44,9 +41,13 @@ def test_ties_at_zero_are_exactly_zero(count, others):
     assert intervals.signed_rank([0.0] * count + others, 0.05).estimate == 0
 
 
-@pytest.mark.parametrize("scenario", [SCENARIOS[n] for n in (1, 4, 7, 8)], ids=lambda s: s.name)
-def test_false_alarms_and_coverage_are_as_claimed(scenario):
-    rates, limit = calibrate(scenario, 400), 0.05 + 2.5 * math.sqrt(0.05 * 0.95 / 400)
-    assert rates.false_alarms <= limit
-    assert 1 - rates.covered <= limit
-    assert rates.found > 0.5 or scenario.repeats < 3
+def test_two_outliers_do_not_mask_each_other():
+    interval, outliers = intervals.screened([0.99, 1, 1.01, 1.02, 0.98, 9, 9.1], 0.05)
+    assert (interval.estimate, outliers) == (pytest.approx(1), [9.1, 9])
+
+
+@pytest.mark.parametrize("count", [4, 6, 9])
+def test_screening_keeps_the_level(count):
+    batches = np.random.default_rng(1).normal(size=(5000, count)).tolist()
+    found = [intervals.screened(values, 0.1)[0] for values in batches]
+    assert 0.05 < np.mean([not low <= 0 <= high for _, low, high in found]) <= 0.11

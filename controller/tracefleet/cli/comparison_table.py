@@ -1,7 +1,7 @@
 """A comparison for a terminal."""
 
 from tracefleet.cli.table import print_table
-from tracefleet.compare.answer import Change, Comparison, Gate, LeftOut
+from tracefleet.compare.answer import ENOUGH, Change, Comparison, Gate, LeftOut
 from tracefleet.summary import number_text, shortened, spelled
 from tracefleet_shared import console
 from tracefleet_shared.text import counted, one_line
@@ -41,6 +41,15 @@ def _print_changes(changes: list[Change]) -> None:
     print_table(header, rows, right=range(1 + len(settings), 5 + len(settings)), colours=_COLOURS)
 
 
+def _advice(comparison: Comparison) -> list[str]:
+    """What would narrow the intervals. Repeats do not mend a side that has no usable run."""
+    designs = {c.design for c in comparison.changes if 0 < c.observations < ENOUGH}
+    if not designs:
+        return []
+    pair = "" if designs == {"paired"} or comparison.baseline else " or set `paired = true`"
+    return [f"Few runs give a wide interval or none; raise `repeats`{pair} in the batch file."]
+
+
 def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
     by_candidate: dict[str, list[Change]] = {}
     for change in comparison.changes:
@@ -50,18 +59,20 @@ def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
         console.say(one_line(f"{candidate} against the baseline {changes[0].baseline.label}{mark}"))
         _print_changes(changes)
         console.say()
-    remarks = [] if comparison.changes else ["Nothing could be compared."]
+    remarks = [] if comparison.measured else ["Nothing could be compared."]
     if comparison.intervals:
         over = counted(comparison.intervals, "interval")
         remarks.append(f"Medians by side; {100 * comparison.confidence:g}% confidence over {over}.")
-    if any(change.observations < 3 for change in comparison.changes):
-        remarks.append("Few runs give a wide interval or none; raise `repeats` in the batch file.")
+    remarks += _advice(comparison)
+    remarks += [f"{rate.outcome}: {rate.text}" for rate in comparison.failure_rates]
+    if not gate:
+        remarks += comparison.shortages
     remarks += [_left_out(entry, comparison.batch) for entry in comparison.left_out]
     remarks += [f"warning: {warning}" for warning in comparison.warnings]
     if gate:
         limit = f"{100 * gate.tolerance:g}%"
         remarks += [f"not ruled out: {text}" for text in gate.undecided]
         remarks += [f"FAILED: {failure}" for failure in gate.failures]
-        remarks += [f"Passed: no whole interval is more than {limit} worse."] * gate.passed
+        remarks += [f"Passed: nothing is shown to be more than {limit} worse."] * gate.passed
     for remark in remarks:
         console.say(one_line(remark))

@@ -209,7 +209,7 @@ def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
     "--fail-on-regression",
     "tolerance",
     type=Percentage(),
-    help="Exit 1 if a whole interval is worse than this, or too few runs are usable to tell.",
+    help="Exit 1 on a clear loss of more than this, on more failed runs, or on too few to tell.",
 )
 @console.json_option
 @with_lab
@@ -223,7 +223,7 @@ def compare(lab: "Lab", batch: str, tolerance: float | None, as_json: bool, **ho
         console.say_json(asdict(comparison) | {"gate": gate and asdict(gate)})
     else:
         print_comparison(comparison, gate)
-    return 0 if comparison.changes and (gate is None or gate.passed) else 1
+    return 0 if comparison.measured and (gate is None or gate.passed) else 1
 
 
 @click.command()

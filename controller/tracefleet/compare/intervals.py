@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,11 @@ from scipy.special import ndtri, stdtrit
 _EXACT = 200
 # Past this many, the pairwise sums are searched instead of listed.
 _LISTED = 300
+# Setting outliers aside makes t miss up to 1.75 times as often under normal noise (simulated, 4 to
+# 30 values), so it works at this share of the level.
+_SCREENED_SHARE = 0.55
+# Ranks are used once this many wild values on one side leave their interval in place.
+_WITHSTOOD = 3
 
 Array = NDArray[np.float64]
 
@@ -30,11 +36,41 @@ def _t_quantile(alpha: float, freedom: int) -> float:
     return -float(stdtrit(freedom, alpha / 2))
 
 
-def student(differences: Sequence[float], alpha: float) -> Interval:
-    """For the mean of two or more differences."""
+def student(differences: Sequence[float], alpha: float, least_spread: float = 0.0) -> Interval:
+    """For the mean of two or more differences, whose deviation is `least_spread` or more."""
     count, mean = len(differences), float(np.mean(differences))
-    half = _t_quantile(alpha, count - 1) * float(np.std(differences, ddof=1)) / math.sqrt(count)
+    spread = max(float(np.std(differences, ddof=1)), least_spread)
+    half = _t_quantile(alpha, count - 1) * spread / math.sqrt(count)
     return Interval(mean, mean - half, mean + half)
+
+
+def _outliers(
+    differences: Sequence[float], alpha: float, near: float
+) -> tuple[list[float], list[float]]:
+    """The values to keep and those to set aside, at most a third, by Rosner's test."""
+    rest, most, removed, wild = sorted(differences), len(differences) // 3, list[float](), 0
+    while len(removed) < most and len(rest) > 3:
+        middle = fmean(rest)
+        removed.append(value := rest.pop(0 if middle - rest[0] > rest[-1] - middle else -1))
+        count, mean = len(rest), fmean(rest)
+        spread = math.dist(rest, [mean] * count) * math.sqrt((1 + 1 / count) / (count - 1))
+        limit = spread * _t_quantile(alpha / most / (count + 1), count - 1)
+        if abs(value - mean) > max(limit, near):
+            wild = len(removed)
+    return rest + removed[wild:], removed[:wild]
+
+
+def screened(
+    differences: Sequence[float], alpha: float, near: float = 0.0, least_spread: float = 0.0
+) -> tuple[Interval, list[float]]:
+    """Student's interval without the outliers, and those.
+
+    There are none under four values, and none within `near` of the others' mean.
+    """
+    if len(differences) < 4:
+        return student(differences, alpha, least_spread), []
+    kept, outliers = _outliers(differences, alpha * _SCREENED_SHARE, near)
+    return student(kept, alpha * _SCREENED_SHARE, least_spread), outliers
 
 
 def two_samples(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
@@ -59,6 +95,11 @@ def _depth(count: int, alpha: float) -> int:
         chances[rank:] = chances[rank:] + chances[:-rank]
         chances /= 2
     return int(np.searchsorted(np.cumsum(chances), alpha / 2, side="right"))
+
+
+def ranks_are_robust(count: int, alpha: float) -> bool:
+    """Whether a few outliers among so many values cannot stretch the signed-rank interval."""
+    return _depth(count, alpha) > _WITHSTOOD * count
 
 
 def signed_rank(differences: Sequence[float], alpha: float) -> Interval | None:

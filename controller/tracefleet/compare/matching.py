@@ -5,16 +5,22 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 from tracefleet.compare import intervals
+from tracefleet.compare.answer import ENOUGH
 from tracefleet.compare.intervals import Interval
 
 Design = Literal["paired", "within hosts", "across hosts"]
 
 # Pairing by repeat must find a partner for this share of the runs.
 _PAIRED_SHARE = 0.75
+# What hosts or a disturbance may add to an estimate, and noise to both of two pairs.
+_ALLOWANCE, _PAIRS_ALLOWANCE = 0.25, 0.05
+# A larger gap between values is not taken for rounding.
+_LARGEST_TICK = 0.05
 
 
 class Point(NamedTuple):
@@ -33,6 +39,8 @@ class Matched:
     unmatched: Sequence[str]
     # Run against run, or a run against the mean of several; across hosts there are none.
     differences: Sequence[float] = ()
+    # A difference of this size counts as 100 %; for logarithms it is 1.
+    scale: float = 1.0
 
     @property
     def size(self) -> int:
@@ -47,19 +55,51 @@ class Matched:
             return fmean(self.differences)
         return _mean(self.after) - _mean(self.before) if self.size else None
 
-    def interval(self, alpha: float) -> tuple[Interval, str]:
-        """With its method's name. Needs a size of two."""
+    def _coarseness(self) -> tuple[float, float]:
+        """How far an outlier must lie from the rest, and the spread that rounding alone gives.
+
+        A coarse clock makes pairs tie by chance; they then look exact, and a tick looks far.
+        """
+        values = sorted({point.value for point in (*self.before, *self.after)})
+        tick = min((higher - lower for lower, higher in pairwise(values)), default=0)
+        # Ticks are uneven in logarithms, and a large gap may be the change itself.
+        near = max(1.3 * tick, min(2.5 * tick, 2 * _LARGEST_TICK * self.scale))
+        tied = 2 < len(values) < len(self.before) + len(self.after)
+        return near, tick / math.sqrt(6) if tied and tick <= _LARGEST_TICK * self.scale else 0
+
+    def interval(self, alpha: float) -> tuple[Interval, str, list[float]]:
+        """With its method's name and the differences that it set aside. Needs a size of two."""
         if self.design == "across hosts":
             before, after = (
                 [_mean(points) for points in _grouped(side, _host).values()]
                 for side in (self.before, self.after)
             )
-            return intervals.two_samples(before, after, alpha), "Welch"
+            return intervals.two_samples(before, after, alpha), "Welch", []
+        if not intervals.ranks_are_robust(self.size, alpha):
+            interval, outliers = intervals.screened(self.differences, alpha, *self._coarseness())
+            return interval, "t", outliers
         # Ranks need symmetry, which a mean of several runs against a single one lacks.
         even = abs(len(self.before) - len(self.after)) <= math.sqrt(self.size)
         if even and (ranked := intervals.signed_rank(self.differences, alpha)):
-            return ranked, "signed rank"
-        return intervals.student(self.differences, alpha), "t"
+            return ranked, "signed rank", []
+        return intervals.student(self.differences, alpha), "t", []
+
+    def bound(self, alpha: float, sign: int) -> float | None:
+        """The least that the change goes in the direction of `sign`; wrong with chance `alpha`.
+
+        With too few observations to measure the noise, it allows a fixed amount for it.
+        """
+        if (estimate := self.estimate()) is None:
+            return None
+        least = []
+        if self.size >= 2:
+            _, low, high = self.interval(min(2 * alpha, 0.5))[0]
+            least.append(min(sign * low, sign * high))
+        if self.size < ENOUGH:
+            least.append(sign * estimate - _ALLOWANCE * self.scale)
+        if len(self.differences) == 2:
+            least.append(min(sign * d for d in self.differences) - _PAIRS_ALLOWANCE * self.scale)
+        return sign * max(least)
 
 
 def _host(point: Point) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from tracefleet.compare.answer import Change, Comparison, LeftOut, Outcome, Side
+from tracefleet.compare.failures import failure_rates, shortages
 from tracefleet.compare.matching import Matched, Point, match
 from tracefleet.compare.sides import Contrast, Sides
 from tracefleet.summary import Kind, Summary, kinds_of, shortened
@@ -15,6 +16,9 @@ from tracefleet_shared.errors import InputError, suggest
 
 # Keeps exp() and sums of squares finite.
 _LARGEST_LOG, _LARGEST = 700.0, 1e150
+# The gate's chance of error goes half to failed runs. When too few failed for that test to find
+# anything the metrics get this share, and the rest covers the rules for very few runs.
+_METRICS_SHARE = 0.9
 _CONFOUNDED = (
     "no host ran both sides of some comparisons, so a difference may be the hosts'; "
     "`paired = true` in the batch file prevents that"
@@ -71,7 +75,11 @@ def compare(
     ]
     # Bonferroni: the chances that each interval misses add up to the one allowed.
     alpha = (1 - confidence) / max(sum(case.matched.size >= 2 for case in cases), 1)
-    warnings = [*sides.warnings, *_unlike(contrasts)]
+    rates, spent = failure_rates(sides, simulated, (1 - confidence) / 2)
+    judged = sum(bool(case.kind.better and case.matched.size) for case in cases)
+    gate_alpha = (1 - confidence) * (0.5 if spent else _METRICS_SHARE) / max(judged, 1)
+    changes = [_change(case, alpha, gate_alpha) for case in cases]
+    warnings = [*sides.warnings, *_unlike(contrasts), *_set_aside(changes)]
     if any(_confounded(case.matched) for case in cases):
         warnings.append(_CONFOUNDED)
     return Comparison(
@@ -80,11 +88,18 @@ def compare(
         baseline=sides.baseline,
         confidence=confidence,
         simulated=simulated,
-        changes=[_change(case, alpha) for case in cases],
+        changes=changes,
         left_out=omissions.listed(),
         warnings=warnings,
         lost_metrics=list(lost),
+        failure_rates=rates,
+        shortages=shortages(sides.contrasts, simulated),
     )
+
+
+def _set_aside(changes: Iterable[Change]) -> list[str]:
+    found = "; ".join(f"{c.title} ({c.outliers_text})" for c in changes if c.outliers)
+    return [f"pairs far from the rest are set aside: {shortened(found, 300)}"] if found else []
 
 
 def _confounded(matched: Matched) -> bool:
@@ -97,7 +112,8 @@ def _counted(sides: Sides, omissions: _Omissions) -> tuple[list[Contrast], bool]
     groups = {id(side): side for c in sides.contrasts for side in (c.before, c.after)}
     placed = {job.job for side in groups.values() for job in side}
     usable = [job for job in sides.jobs if job.usable and job.job in placed]
-    simulated = bool(usable) and all(job.simulated for job in usable)
+    ran = usable or [job for job in sides.jobs if job.capture]
+    simulated = bool(ran) and all(job.simulated for job in ran)
     for job in sides.jobs:
         if not job.usable:
             omissions.add(job.fault, [job.job])
@@ -160,11 +176,13 @@ def _case(
         for side in runs
     )
     matched = match(before, after)
+    if not relative:
+        matched = replace(matched, scale=max(abs(point.value) for point in (*before, *after)))
     omissions.add("no run of the other side to set against it", matched.unmatched, name)
     return _Case(contrast, name, kind, relative, matched)
 
 
-def _change(case: _Case, alpha: float) -> Change:
+def _change(case: _Case, alpha: float, gate_alpha: float) -> Change:
     matched, relative = case.matched, case.relative
 
     def unscaled(value: float | None) -> float | None:
@@ -179,8 +197,11 @@ def _change(case: _Case, alpha: float) -> Change:
         return Side(label, len(points), float(f"{median(values):.12g}") if values else None)
 
     estimate, low, high, method = matched.estimate(), None, None, None
+    bound, outliers = None, list[float]()
     if matched.size >= 2:
-        (estimate, low, high), method = matched.interval(alpha)
+        (estimate, low, high), method, outliers = matched.interval(alpha)
+    if case.kind.better:
+        bound = matched.bound(gate_alpha, 1 if case.kind.better == "lower" else -1)
     return Change(
         metric=case.metric,
         unit=case.kind.unit,
@@ -196,6 +217,8 @@ def _change(case: _Case, alpha: float) -> Change:
         design=matched.design,
         observations=matched.size,
         method=method,
+        bound=unscaled(bound),
+        outliers=[unscaled(value) or 0.0 for value in outliers],
     )
 
 

@@ -32,7 +32,7 @@ def _now(answer: Answer[Value]) -> Value:
 
 
 def _row(summary: Summary) -> dict[str, object]:
-    left_out = ("kinds", "environment")
+    left_out = ("kinds", "environment", "failed_gates")
     row = {name: getattr(summary, name) for name in Summary.__slots__ if name not in left_out}
     row["metrics"] = {
         name: {"value": summary.metrics.get(name), **kind._asdict()}

@@ -1,15 +1,17 @@
 """Verdicts as JSON, JSON Lines, CSV and JUnit XML, piece by piece."""
 
 import csv
-import html
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tracefleet.summary import Summary, kinds_of, setting_text, spelled
+from tracefleet_shared import ids
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.manifest import Job
 from tracefleet_shared.text import one_line, printable
 
 _CSV_FIELDS = (
@@ -77,70 +79,84 @@ def _csv_line(values: Iterable[object]) -> str:
 
 
 def _xml(text: str) -> str:
-    """Fit for both content and attributes."""
-    return _NOT_XML.sub("\ufffd", html.escape(printable(text))).replace("\n", "&#10;")
+    """`text` without the characters that XML forbids, which ElementTree would pass on."""
+    return _NOT_XML.sub("\ufffd", printable(text))
 
 
-def _fault_element(verdict: Verdict) -> str | None:
-    """A failure is a run that is not good; an error is a job that gave no run to judge."""
-    if verdict.good:
-        return None
-    return "failure" if verdict.capture or verdict.integrity else "error"
-
-
-def _case_content(v: Verdict) -> Iterator[str]:
-    facts = {name: getattr(v, name) for name in _JUNIT_FIELDS}
-    yield "<properties>"
+def _test_case(v: Verdict, name: str) -> Element:
+    seconds = max(v.ended.timestamp() - v.started.timestamp(), 0) if v.started and v.ended else 0
+    case = Element("testcase", classname=_xml(v.template or ""), name=name, time=f"{seconds:.3f}")
+    facts = {field: getattr(v, field) for field in _JUNIT_FIELDS}
+    properties = SubElement(case, "properties")
     for key, value in (facts | {f"metric.{n}": m.value for n, m in v.metrics.items()}).items():
         if value is not None:
-            yield f'  <property name="{_xml(key)}" value="{_xml(spelled(value))}"/>'
-    yield "</properties>"
+            SubElement(properties, "property", name=_xml(key), value=_xml(spelled(value)))
     remarks = [f"warning {warning.code}: {warning.message}" for warning in v.warnings]
     findings = [f"{f.kind}: {f.message}{f.fix and f' Fix: {f.fix}'}" for f in v.findings]
-    if tag := _fault_element(v):
+    if v.good:
+        remarks += findings
+    else:
+        # A failure is a run that is not good; an error is a job that gave no run to judge.
+        tag = "failure" if v.capture or v.integrity else "error"
         kind = f"result {v.result}" if v.usable else Summary.of(v).fault
         gates = [f"{gate.name}: {gate.detail}" for gate in v.gates if gate.status == "fail"]
-        details = _xml("\n".join(gates + findings))
-        yield f'<{tag} type="{kind}" message="{_xml(v.reason or kind)}">{details}</{tag}>'
-    else:
-        remarks += findings
-    if output := _xml("\n".join(remarks)):
-        yield f"<system-out>{output}</system-out>"
+        reason, where = v.reason or kind, f"job {v.job}" + (f" on {v.host}" if v.host else "")
+        fault = SubElement(case, tag, type=kind, message=_xml(reason))
+        # GitLab shows this text, and neither the message nor the properties.
+        fault.text = _xml("\n".join([reason, *gates, *findings, where]))
+    if remarks:
+        SubElement(case, "system-out").text = _xml("\n".join(remarks))
+    return case
 
 
-def _test_case(v: Verdict) -> str:
-    """Named by setting and repeat, so that CI can follow a case from batch to batch."""
-    marks = [f"repeat {v.repeat}"]
-    marks += [f"retry of job {v.retry_of.rpartition('.')[2]}"] if v.retry_of else []
-    marks += ["simulated"] if v.simulated else []
-    name = _xml(f"{setting_text(v.params)} ({', '.join(marks)})".strip())
-    seconds = max(v.ended.timestamp() - v.started.timestamp(), 0) if v.started and v.ended else 0
-    head = f'<testcase classname="{_xml(v.template or "")}" name="{name}" time="{seconds:.3f}">'
-    content = "".join(f"      {line}\n" for line in _case_content(v))
-    return f"    {head}\n{content}    </testcase>\n"
+class _CaseNames:
+    """Names that differ within a batch and recur in the next, so that CI can follow a case.
+
+    They hold neither the job's number, which is shuffled, nor a host that the lab chose.
+    """
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._origins: dict[int, int] = {}
+        self._marks: dict[int, list[str]] = {}
+        self._listed = Counter[int]()
+        copies = Counter[tuple[str, int, str | None]]()
+        for job in jobs:
+            self._origins[job.number] = self._origins.get(job.retry_of or 0, job.number)
+            if not job.retry_of:
+                copies[key := (_xml(setting_text(job.params)), job.repeat, job.host)] += 1
+                marks = self._marks[job.number] = [f"on {job.host}"] if job.host else []
+                marks += [f"copy {copies[key]}"] if copies[key] > 1 else []
+
+    def take(self, v: Verdict) -> str:
+        """A retry that is listed without the job that it replaced takes that job's name."""
+        number = ids.job_of(v.job)[1] if v.job else 0
+        origin = self._origins.get(number, number)
+        marks = [f"repeat {v.repeat}", *self._marks.get(origin, ())]
+        marks += [f"retry {self._listed[origin]}"] if self._listed[origin] else []
+        marks += ["simulated"] if v.simulated else []
+        self._listed[origin] += 1
+        return _xml(f"{setting_text(v.params)} ({', '.join(marks)})".strip())
 
 
-def as_junit(verdicts: Iterable[Verdict]) -> Iterator[str]:
-    """One suite for each host."""
-    suites: dict[str, list[str]] = {}
-    faults = Counter[tuple[str, str | None]]()
+def as_junit(
+    verdicts: Iterable[Verdict], suite: str = "tracefleet", jobs: Sequence[Job] = ()
+) -> Iterator[str]:
+    """One suite, with a case for each verdict. `jobs` are all of the batch's."""
+    names, cases, tags = _CaseNames(jobs), list[str](), Counter[str]()
     for verdict in verdicts:
-        host = verdict.host or "no host"
-        faults[host, _fault_element(verdict)] += 1
-        suites.setdefault(host, []).append(_test_case(verdict))
-
-    def totals(*hosts: str) -> str:
-        tests = sum(len(suites[host]) for host in hosts)
-        failures, errors = (sum(faults[h, tag] for h in hosts) for tag in ("failure", "error"))
-        return f'tests="{tests}" failures="{failures}" errors="{errors}"'
-
-    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
-    yield f'<testsuites name="tracefleet" {totals(*suites)}>\n'
-    for host in sorted(suites):
-        yield f'  <testsuite name="{_xml(host)}" {totals(host)} skipped="0">\n'
-        yield from suites[host]
-        yield "  </testsuite>\n"
-    yield "</testsuites>\n"
+        indent(case := _test_case(verdict, names.take(verdict)), level=2)
+        tags.update(child.tag for child in case)
+        # Kept as text, since a large batch's tree takes several times the memory.
+        cases.append(f"    {tostring(case, 'unicode')}\n")
+    counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"]}
+    totals = {key: str(count) for key, count in counts.items()}
+    root = Element("testsuites", {"name": "tracefleet"} | totals)
+    SubElement(root, "testsuite", {"name": _xml(suite)} | totals, skipped="0").text = "\n  "
+    indent(root)
+    head, end, rest = tostring(root, "unicode").rpartition("  </testsuite>")
+    yield f'<?xml version="1.0" encoding="UTF-8"?>\n{head}'
+    yield from cases
+    yield f"{end}{rest}\n"
 
 
 FORMATS: dict[str, Callable[[Iterable[Verdict]], Iterator[str]]] = {

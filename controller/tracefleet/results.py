@@ -1,9 +1,9 @@
 """What the store alone tells. Nothing here needs Redis or writes to the store."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from tracefleet import bundles, catalogue, records, snapshot
 from tracefleet.bundles import Checked
@@ -15,7 +15,15 @@ from tracefleet.selection import Filters, Selection
 from tracefleet.summary import Summary
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.manifest import Job, Manifest
 from tracefleet_shared.store import batches as stored
+
+
+class _Listing(NamedTuple):
+    manifest: Manifest
+    # All of the batch's, whatever the filters.
+    jobs: Sequence[Job]
+    verdicts: Iterator[Verdict]
 
 
 class Results:
@@ -23,8 +31,8 @@ class Results:
 
     _links: Links
 
-    def batches(self, limit: int | None = 20) -> list[StoredBatch]:
-        """The store's batches, newest first; with `limit=None`, all of them."""
+    def batches(self, limit: int | None = None) -> list[StoredBatch]:
+        """The store's batches, newest first: all of them, or the newest `limit`."""
         store = self._links.store
         newest = catalogue.newest_first(store)[:limit]
         return list(store.each(catalogue.Catalogue(store).describe, newest))
@@ -39,6 +47,9 @@ class Results:
 
     def iter_verdicts(self, batch: str, **filters: Unpack[Filters]) -> Iterator[Verdict]:
         """`verdicts` one at a time, for a batch that is too large to hold."""
+        return self._listing(batch, **filters).verdicts
+
+    def _listing(self, batch: str, **filters: Unpack[Filters]) -> _Listing:
         store = self._links.store
         found, number, _ = stored.resolve_any(store, batch)
         manifest, jobs = stored.read_manifest(store, found), stored.read_jobs(store, found)
@@ -48,7 +59,8 @@ class Results:
         else:
             job = records.job_in(jobs, found, number)
             verdicts = iter([records.read_verdict(store, manifest, job)])
-        return (v for v in verdicts if not selection.narrows or selection.matches(Summary.of(v)))
+        kept = (v for v in verdicts if not selection.narrows or selection.matches(Summary.of(v)))
+        return _Listing(manifest, jobs, kept)
 
     def fetch(
         self,

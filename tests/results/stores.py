@@ -49,7 +49,15 @@ def documents(rows, name="test", batch=None, declared=None):
     )
     jobs, verdicts = [], []
     for number, row in enumerate(rows, 1):
-        job = Job(number, row["repeat"], "sha256:0", row["params"], retry_of=row.get("retry_of"))
+        job = Job(
+            number,
+            row["repeat"],
+            "sha256:0",
+            row["params"],
+            (),
+            row.get("only_on"),
+            row.get("retry_of"),
+        )
         jobs.append(job)
         if row.get("state") != "pending":
             made = {"run": ids.new_run(manifest.batch, number)} if row["capture"] else {}

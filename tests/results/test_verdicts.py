@@ -112,12 +112,53 @@ def test_no_csv_cell_is_a_formula(cli, store, text):
 def test_junit_fails_what_is_not_good(cli, mixed):
     root = ElementTree.fromstring(cli("verdicts", mixed, "--format", "junit", status=1).out)
     assert [root.get(key) for key in ("tests", "failures", "errors")] == ["7", "2", "2"]
-    assert {f.get("type"): f.text for f in root.iter("failure")} == {
-        "capture failed": None,
-        "result faulty": "race: no wait Fix: add one",
+    assert {f.get("type"): f.text.rpartition("\n")[0] for f in root.iter("failure")} == {
+        "capture failed": "it exited with 3",
+        "result faulty": "the result is faulty\nrace: no wait Fix: add one",
     }
     assert {error.get("type") for error in root.iter("error")} == {"pending", "abandoned"}
     assert sum("simulated" in case.get("name") for case in root.iter("testcase")) == 1
+
+
+def junit_cases(cli, batch, *flags, status=1):
+    """By what GitLab takes for a case's identity; no two may share it."""
+    root = ElementTree.fromstring(
+        cli("verdicts", batch, "--format", "junit", *flags, status=status).out
+    )
+    cases = {
+        (suite.get("name"), case.get("classname"), case.get("name")): case
+        for suite in root.iter("testsuite")
+        for case in suite.iter("testcase")
+    }
+    assert len(cases) == int(root.get("tests"))
+    return cases
+
+
+def test_junit_gives_the_reason_in_the_body(cli, mixed):
+    faults = [f for case in junit_cases(cli, mixed).values() for f in case if f.get("message")]
+    assert len(faults) == 4
+    assert all(fault.text.startswith(fault.get("message")) for fault in faults)
+    assert faults[0].text.endswith(f"job {mixed}.3 on h1")
+
+
+def test_a_junit_case_is_the_same_wherever_and_whenever_it_ran(cli, store):
+    rows = [run(host="h1", params={"p": p}) for p in (1, 2, 2)]
+    first = junit_cases(cli, put(store, rows), status=0)
+    rows = [run(host="h2", params={"p": 2}), run(params={"p": 2}, state="pending")]
+    rows += [run(host="h3", params={"p": 1}, **FAILED), run(params={"p": 1}, retry_of=3)]
+    batch = put(store, rows)
+    assert junit_cases(cli, batch, "--latest").keys() == first.keys()
+    assert junit_cases(cli, batch).keys() - first.keys() == {
+        ("test", "template", "p=1 (repeat 1, retry 1)")
+    }
+
+
+def test_junit_names_the_host_of_a_job_that_only_it_may_run(cli, store):
+    rows = [run(host="h1", only_on="h1"), run(state="pending", only_on="h2")]
+    assert [name for _, _, name in junit_cases(cli, put(store, rows))] == [
+        "(repeat 1, on h1)",
+        "(repeat 1, on h2)",
+    ]
 
 
 def test_users_text_stays_text_in_every_format(cli, store):
@@ -142,6 +183,19 @@ def test_batches_are_listed_newest_first(cli, store, mixed):
     assert cli("verdicts").out == cli("batches").out
     assert mixed not in cli("batches", "--limit", 1).out
     assert newer in cli("verdicts", "mixed").out
+
+
+def test_a_list_of_batches_is_whole_or_says_that_it_is_not(cli, lab, store):
+    for _ in range(20):
+        put(store, [run()])
+    assert not cli("batches").err
+    put(store, [run()])
+    assert (len(lab.batches()), len(lab.batches(5))) == (21, 5)
+    for command in ("batches", "verdicts"):
+        assert "the newest 20" in cli(command).err
+        done = cli(command, "--json")
+        assert (len(done.json), "the newest 20" in done.err) == (20, True)
+    assert not cli("batches", "--all", "--json").err
 
 
 def test_reading_writes_nothing_to_the_store(cli, store, tmp_path):

@@ -58,7 +58,9 @@ def print_verdicts(verdicts: "Iterable[Verdict]", metrics: tuple[str, ...] = ())
 def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
     from tracefleet.cli.table import print_table
 
-    found = lab.batches(limit)
+    # One more tells whether the list is cut.
+    listed = lab.batches(limit and limit + 1)
+    found = listed[:limit]
     if as_json:
         console.say_json(
             [asdict(b) | {"submitted": b.submitted and b.submitted.isoformat()} for b in found]
@@ -75,8 +77,8 @@ def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
             for b in found
         )
         print_table(header, rows, right=(4, 5, 6))
-        if len(found) == limit:
-            console.note(f"These are the newest {limit}; `tracefleet batches --all` lists all.")
+    if len(listed) > len(found):
+        console.note(f"These are the newest {limit}; `tracefleet batches --all` lists all.")
 
 
 @click.command()
@@ -117,7 +119,7 @@ def verdicts(
 
     Exits 1 if one that it lists is not good. With no BATCH, lists the batches.
     """
-    from tracefleet.formats import FORMATS
+    from tracefleet.formats import FORMATS, as_junit
     from tracefleet.selection import parameter_filter
 
     if as_json and form not in (None, "json"):
@@ -129,7 +131,8 @@ def verdicts(
         _print_batches(lab, _LISTED_BATCHES, form == "json")
         return 0
     filters["params"] = parameter_filter(param)
-    found, seen = lab.iter_verdicts(batch, **filters), set[bool]()
+    manifest, jobs, found = lab._listing(batch, **filters)
+    seen = set[bool]()
 
     def noted() -> "Iterator[Verdict]":
         for verdict in found:
@@ -139,8 +142,11 @@ def verdicts(
     if form == "table":
         print_verdicts(noted(), metric)
     else:
+        pieces = (
+            as_junit(noted(), manifest.name, jobs) if form == "junit" else FORMATS[form](noted())
+        )
         # These formats are UTF-8, whatever the terminal is.
-        sys.stdout.buffer.writelines(piece.encode() for piece in FORMATS[form](noted()))
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
         sys.stdout.buffer.flush()
     if not seen:
         console.note("No job of the batch passes these filters.")

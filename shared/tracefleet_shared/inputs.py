@@ -6,7 +6,7 @@ The archive holds no time, owner or outer name, so the same content has the same
 import hashlib
 import stat
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from tracefleet_shared.chunks import CHUNK, TAR_END, tar_member
@@ -15,6 +15,8 @@ from tracefleet_shared.errors import InputError
 _ROOT = "input"
 SIZE_LIMIT = 8 << 30
 COUNT_LIMIT = 100_000
+# Python walks folders by recursion.
+_DEPTH_LIMIT = 500
 
 
 def measure(path: Path) -> tuple[str, int]:
@@ -76,14 +78,25 @@ def _members(
         raise ValueError(f"{path} is neither a file nor a folder")
 
 
-def unpack(archive_path: Path, destination: Path) -> None:
-    """Lay an input out at `destination`. Whoever queued the job made it, so it is not trusted."""
+def unpack(
+    archive_path: Path, destination: Path, check: Callable[[], object] = lambda: None
+) -> None:
+    """Lay an input out at `destination`. Whoever queued the job made it, so it is not trusted.
+
+    `check` is called between two steps, and stops the work by raising.
+    """
     with tarfile.open(archive_path, "r:") as tar:
-        for member in tar:
+        for count, member in enumerate(tar, 1):
+            check()
             root, *parts = member.name.split("/")
             if root != _ROOT or {"", ".", ".."} & set(parts):
                 raise ValueError(f"the input holds the path {member.name!r}")
             target = destination.joinpath(*parts)
+            if count > COUNT_LIMIT or len(target.parts) > _DEPTH_LIMIT:
+                limits = f"{COUNT_LIMIT:,} files or {_DEPTH_LIMIT} levels"
+                raise ValueError(f"the input has more than {limits}")
+            if member.issparse():
+                raise ValueError(f"the input's {member.name!r} is sparse")
             if member.isdir():
                 target.mkdir(parents=True, exist_ok=True)
             elif member.isreg() and (content := tar.extractfile(member)):
@@ -91,6 +104,7 @@ def unpack(archive_path: Path, destination: Path) -> None:
                 with target.open("wb") as file:
                     while chunk := content.read(CHUNK):
                         file.write(chunk)
+                        check()
                 target.chmod(0o755 if member.mode & stat.S_IXUSR else 0o644)
             else:
                 raise ValueError(f"the input's {member.name!r} is neither a file nor a folder")

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.harness.killing import Sweep
-from tests.harness.machine import alive, need, need_root, wait_for
+from tests.harness.machine import alive, wait_for
 from tests.harness.shell import engine_of
 from tracefleet_worker.host.engine import procfs
 
@@ -95,20 +95,3 @@ def test_a_zombie_has_no_identity():
     with subprocess.Popen(["true"]) as child:
         wait_for(lambda: procfs.stat(child.pid).state == "Z")
         assert procfs.start_time(child.pid) is None
-
-
-def test_a_full_disk_fails_the_capture_and_the_host_is_still_restored(bench):
-    need_root(), need("unshare")
-    if bench.run("unshare", "--mount", "true", status=None).returncode:
-        pytest.skip("needs a mount namespace")
-    bench.state.mkdir()
-    script = 'cat /dev/zero > "$1/ballast"; while :; do echo more output; done'
-    template = bench.template(script, "{{ run.output }}", controls={"knob": "off"})
-    # A small file system that only this command sees.
-    inside = 'mount -t tmpfs -o size=4m none "$0" && { experiment run "$1" --json; ls "$0" >&2; }'
-    done = bench.run("unshare", "--mount", "sh", "-c", inside, bench.state, template)
-    verdict = json.loads(done.stdout)
-    assert (verdict["capture"], verdict["integrity"]) == ("failed", "valid")
-    assert "disk is full" in verdict["reason"]
-    assert "journal" not in done.stderr
-    assert bench.knob.read_text() == "on\n"

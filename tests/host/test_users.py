@@ -20,6 +20,7 @@ from tracefleet_worker.cli import experiment, trace_run
 for warm in (["run", "command", "--set", "command=true", "--dry-run"], ["templates"]):
     experiment.experiment.main(warm, standalone_mode=False)
 import tracefleet_worker.host.engine.by_hand, tracefleet_worker.host.engine.guardian
+import tracefleet_worker.cli.verdict_text, tracefleet_worker.parser.qualify
 nobody = pwd.getpwnam("nobody")
 os.setgroups([]); os.setgid(nobody.pw_gid); os.setuid(nobody.pw_uid)
 {"experiment": experiment, "trace-run": trace_run}[sys.argv.pop(1)].main()
@@ -111,6 +112,17 @@ def test_a_separate_user_can_write_only_its_output_and_smuggles_no_link(bench):
     assert run["log"] == "nobody\ngiven\ndone\n"
     assert run["record"]["dropped"] == ["output/link"]
     assert (run["path"] / "output/mine").stat().st_uid == 0
+
+
+def test_a_workload_that_locks_its_own_users_folders_is_still_sealed(bench):
+    bench.run("trace-run", "--", "true")
+    script = 'mkdir -p in/side "$1/in"; echo 7 > "$1/in/result"; chmod 0 in "$1/in" . "${1%/*}"'
+    template = bench.template(["/bin/sh", "-c", script, "sh", "{{ run.output }}"])
+    bench.as_nobody("experiment", "run", template, status=None)
+    verdict = bench.json("experiment", "show", *bench.runs(), status=1)
+    assert (verdict["capture"], verdict["integrity"]) == ("failed", "valid")
+    assert (bench.runs()[0] / "output/in/result").read_text() == "7\n"
+    assert not list((bench.state / "work").iterdir())
 
 
 def test_a_root_worker_must_be_told_whom_jobs_run_as(bench):

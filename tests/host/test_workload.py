@@ -168,9 +168,10 @@ def test_a_load_that_fails_fails_the_capture(bench):
 
 def test_only_plain_files_are_sealed(bench):
     script = 'cd "$1"; echo kept > "odd\\\\ name\n"; ln -s /etc/passwd link; mkfifo pipe; '
-    script += "echo x > one; ln one two; mkdir locked; echo y > locked/file; chmod 0 locked"
-    run = bench.experiment(bench.template(script, "{{ run.output }}"))
-    assert run["record"]["dropped"] == [f"output/{name}" for name in ("link", "one", "pipe", "two")]
+    script += 'echo x > "$2/outside"; ln "$2/outside" two; '
+    script += "mkdir locked; echo y > locked/file; chmod 0 locked"
+    run = bench.experiment(bench.template(script, "{{ run.output }}", bench.folder))
+    assert run["record"]["dropped"] == [f"output/{name}" for name in ("link", "pipe", "two")]
     assert (run["path"] / "output/locked/file").read_text() == "y\n"
     bench.run("sh", "-c", 'cd "$0" && sha256sum --strict -c SHA256SUMS', run["path"])
 

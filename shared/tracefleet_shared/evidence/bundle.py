@@ -47,6 +47,49 @@ class Commit(Document):
     unpacked_bytes: int
 
 
+class Allowance:
+    """What is left of a bundle's limits. The sealer, the packer and the unpacker all count by it.
+
+    A file counts once, and so does each folder on the way to a file. The limits cannot rise,
+    since parsers of every release must take what a host seals.
+    """
+
+    def __init__(self, size: int | None = None, members: int | None = None) -> None:
+        self._size = SIZE_LIMIT if size is None else min(size, SIZE_LIMIT)
+        self._most = MEMBER_LIMIT if members is None else min(members, MEMBER_LIMIT)
+        self._bytes = self._members = self._names = 0
+
+    def take(self, name: str, size: int) -> str | None:
+        """Count a file or a folder. If it does not fit, count nothing and name the limit."""
+        if len(_steps(name)) > DEPTH_LIMIT:
+            return f"more than {DEPTH_LIMIT} levels"
+        if self._bytes + size > self._size:
+            return f"more than {self._size:,} bytes"
+        if self._members >= self._most:
+            return f"too many files and folders (over {self._most:,})"
+        if self._names + len(name) > _NAMES_LIMIT:
+            return f"too many characters in all paths together (over {_NAMES_LIMIT:,})"
+        self._bytes += size
+        self._members += 1
+        self._names += len(name)
+        return None
+
+
+def _steps(name: str) -> list[str]:
+    return [step for step in name.split("/") if step not in ("", ".")]
+
+
+def _check_fits(files: list[tuple[str, os.stat_result]]) -> None:
+    allowance, folders = Allowance(), {""}
+    for name, status in files:
+        limit, folder = allowance.take(name, status.st_size), name
+        while not limit and (folder := folder.rpartition("/")[0]) not in folders:
+            folders.add(folder)
+            limit = allowance.take(folder, 0)
+        if limit:
+            raise DamagedError(f"no parser would unpack this run, as it has {limit}")
+
+
 def _files(run: Path) -> list[tuple[str, os.stat_result]]:
     files = sorted(entries(run))
     if os.path.lexists(run / SEAL):
@@ -60,10 +103,18 @@ def unpacked_size(run: Path) -> int:
 
 
 def pack(run: Path) -> Iterator[bytes]:
-    """The run's bundle. A chunk, perhaps empty, follows each MiB of input: the caller can pause."""
+    """The run's bundle. A chunk, perhaps empty, follows each MiB of input: the caller can pause.
+
+    A run that is past the limits gives a DamagedError at once.
+    """
+    _check_fits(files := _files(run))
+    return _packed(run, files)
+
+
+def _packed(run: Path, files: list[tuple[str, os.stat_result]]) -> Iterator[bytes]:
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj()
     ready, taken = [], 0
-    for name, status in _files(run):
+    for name, status in files:
         header = tarfile.TarInfo(name)
         header.size, header.mtime = status.st_size, max(0, int(status.st_mtime))
         for piece in tar_member(header, run / name):
@@ -163,24 +214,16 @@ class _Destination:
 
     def __init__(self, root: Path, limit: int) -> None:
         self._root = root
-        self._limit = min(limit, SIZE_LIMIT)
-        self._bytes = self._members = self._names = 0
+        self._allowance = Allowance(limit)
         self._folders = {""}
 
     def admit(self, name: str, size: int) -> list[str]:
         """Count a member against the limits; gives the steps of its path."""
-        steps = [step for step in name.split("/") if step not in ("", ".")]
+        steps = _steps(name)
         if name.startswith("/") or ".." in steps or "\0" in name:
             raise _refusal(name, "lies outside the run")
-        if len(steps) > DEPTH_LIMIT:
-            raise _refusal(name, f"is more than {DEPTH_LIMIT} folders deep")
-        self._bytes += size
-        self._members += 1
-        self._names += len(name)
-        if self._bytes > self._limit:
-            raise DamagedError(f"the bundle unpacks to more than {self._limit:,} bytes")
-        if self._members > MEMBER_LIMIT or self._names > _NAMES_LIMIT:
-            raise DamagedError("the bundle has too many members, or their names are too long")
+        if limit := self._allowance.take(name, size):
+            raise DamagedError(f"the bundle unpacks to {limit}")
         return steps
 
     def write(self, name: str, size: int, content: Iterator[bytes]) -> None:

@@ -1,5 +1,6 @@
 """A run's log as `tracefleet logs` shows it: the prepare steps' output, then the workload's."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from tracefleet_shared.evidence.record import LOGS
@@ -18,8 +19,9 @@ def log_size(run: Path) -> int:
 def read_log(run: Path, offset: int, most: int) -> bytes:
     data = b""
     for path in _files(run):
-        with path.open("rb") as file:
+        # A job that is still running may remove it.
+        with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
             file.seek(offset)
             data += file.read(most - len(data))
-        offset = max(offset - path.stat().st_size, 0)
+            offset = max(offset - path.stat().st_size, 0)
     return data

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ SEAL_LIMIT = 16 << 20
 
 # Below this size, handing a file to a thread costs more than hashing it.
 _SMALL = 64 << 10
+_STEP = 256 << 10
 _SYNCED_SINGLY = 64
 _READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _NAMED = 1000
@@ -67,8 +68,24 @@ def hash_file(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hash_all(run: Path, names: Iterable[str]) -> dict[str, str]:
-    """Small files here, with the fewest system calls; large ones on every core."""
+def hash_while(path: str | Path, go_on: Callable[[], bool]) -> str | None:
+    """A file's digest, or None once `go_on`, which is asked before each read, says no."""
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(_STEP))
+    with os.fdopen(os.open(path, _READING), "rb", buffering=0) as file:
+        while go_on():
+            if not (size := file.readinto(buffer)):
+                return digest.hexdigest()
+            digest.update(buffer[:size])
+    return None
+
+
+def hash_files(
+    run: Path, names: Iterable[str], go_on: Callable[[], bool] = lambda: True
+) -> dict[str, str]:
+    """Digests by name. Large files that `go_on` cut short are left out.
+
+    Small files are hashed here, with the fewest system calls, and large ones on every core.
+    """
     digests, large = {}, {}
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
@@ -81,10 +98,10 @@ def _hash_all(run: Path, names: Iterable[str]) -> dict[str, str]:
             finally:
                 os.close(descriptor)
             if more:
-                large[name] = pool.submit(hash_file, run / name)
+                large[name] = pool.submit(hash_while, run / name, go_on)
             else:
                 digests[name] = hashlib.sha256(head).hexdigest()
-    return digests | {name: future.result() for name, future in large.items()}
+    return digests | {name: found for name, future in large.items() if (found := future.result())}
 
 
 def _open_folder(run: Path, stack: ExitStack) -> int | None:
@@ -96,10 +113,14 @@ def _open_folder(run: Path, stack: ExitStack) -> int | None:
     return folder
 
 
-def seal(run: Path) -> str:
-    """Put every file on disk, then list them; gives the seal's digest. `run` holds no link."""
+def seal(run: Path, known: Mapping[str, str] | None = None) -> str:
+    """Put every file on disk, then list them; gives the seal's digest.
+
+    `run` holds no symbolic link. `known` has the digests of files that are already hashed.
+    """
     names = sorted(name for name, _ in _walk(run))
-    digests = _hash_all(run, names)
+    digests = dict(known or {})
+    digests |= hash_files(run, [name for name in names if name not in digests])
     # One sync of the file system beats thousands of single ones.
     if len(names) > _SYNCED_SINGLY:
         sync(run, whole_file_system=True)
@@ -184,7 +205,7 @@ def _compare(run: Path, listed: dict[str, str]) -> FileCheck:
     plain = (
         n for n, entry in present.items() if n in listed and entry.is_file(follow_symlinks=False)
     )
-    digests = _hash_all(run, plain)
+    digests = hash_files(run, plain)
     if digests == listed and len(present) == len(listed):
         return FileCheck(listed=len(listed), verified=len(listed))
     verified = {name for name, digest in digests.items() if digest == listed[name]}

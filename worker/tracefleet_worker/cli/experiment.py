@@ -1,6 +1,9 @@
 """`experiment`: one run on this host."""
 
+import os
 import sys
+import threading
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +18,9 @@ if TYPE_CHECKING:
     from tracefleet_shared.spec.plan import Plan
     from tracefleet_worker.host.engine.host import Host
     from tracefleet_worker.host.engine.order import Order
+
+# How long a signal lets the judging of a sealed run go on.
+_JUDGING_GRACE = 5.0
 
 
 @click.group(context_settings=console.CONTEXT)
@@ -89,11 +95,28 @@ def _run_and_judge(host: "Host", order: "Order", wait: bool, as_json: bool) -> i
     from tracefleet_worker.host.engine.failure import RunEnded
 
     made = run_experiment(host, order, wait)
+    _leave_when_stopped(host, made.path)
     with ExitStack() as quiet:
         with suppress(RunEnded):
             quiet.enter_context(host.state.window.closed(host.loop.lock))
         status = _judge(made.path, as_json, seal=made.seal, write=True)
     return BusyError.exit_status if made.record.outcome.cause == "tool_busy" else status
+
+
+def _leave_when_stopped(host: "Host", run: Path) -> None:
+    """Judging a large run takes long, and it can be done again: the host is already restored."""
+    stopped = threading.Event()
+    host.signals.on_stop = stopped.set
+
+    def leave() -> None:
+        if not host.signals.received:
+            stopped.wait()
+        time.sleep(_JUDGING_GRACE)
+        with suppress(OSError):
+            console.note(f"stopped; the run is sealed, and `experiment show {run}` judges it")
+        os._exit(1)
+
+    threading.Thread(target=leave, daemon=True).start()
 
 
 def _judge(path: Path, as_json: bool, *, seal: str | None = None, write: bool = False) -> int:

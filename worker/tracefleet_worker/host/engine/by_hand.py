@@ -27,7 +27,7 @@ _GRACE = 1.0
 def run_experiment(host: Host, order: Order, wait: bool) -> Run:
     who = Holder.now(order.operator, f"experiment run {order.plan.template}")
     with session(host, who, wait=wait), turn(host, wait=wait):
-        ensure_recovered(host.state)
+        ensure_recovered(host.state, host.loop.check)
         return execute(host, order, who)
 
 
@@ -38,7 +38,7 @@ def lift_quarantine(host: Host, operator: str, force: bool) -> bool:
         held, journalled = quarantine.current(state), state.journal.exists()
         if held and os.geteuid() not in (0, state.quarantine.lstat().st_uid):
             raise UnrecoveredError(f"this host is {held}")
-        recover(state, force=force)
+        recover(state, force=force, check=host.loop.check)
         state.quarantine.unlink(missing_ok=True)
     return bool(held) or journalled
 
@@ -64,7 +64,7 @@ def _recover_if_idle(host: Host) -> None:
             # Mending a quarantined host is work for a session too.
             note(f"warning: this host is {held}")
         else:
-            recover(host.state)
+            recover(host.state, check=host.loop.check)
 
 
 def _wait_for(host: Host, command: Sequence[str]) -> int:

@@ -1,28 +1,28 @@
 """A run in the making: its directory, its record and its journal, from creation to the seal."""
 
-import errno
 import os
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tracefleet_shared.errors import UnreachableError
-from tracefleet_shared.evidence.record import OUTPUT, Outcome, RunRecord
+from tracefleet_shared.evidence.record import OUTPUT, RECORD, RunRecord
 from tracefleet_shared.evidence.seal import SEAL, digest_of
 from tracefleet_shared.spec.plan import Plan
-from tracefleet_worker.host.engine import procfs, quarantine, sealing, tree
+from tracefleet_worker.host.engine import procfs, sealing, tree
+from tracefleet_worker.host.engine.disk import Room
+from tracefleet_worker.host.engine.ending import finish, outcome_of
 from tracefleet_worker.host.engine.facts import host_facts
-from tracefleet_worker.host.engine.failure import PreflightError, RunEnded
+from tracefleet_worker.host.engine.failure import PreflightError
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.journal import Entry, Journal, Opening
 from tracefleet_worker.host.engine.order import Order
 from tracefleet_worker.host.engine.preflight import Cleared
 from tracefleet_worker.host.engine.recovery import BOTH_DIED, recover
+from tracefleet_worker.host.engine.removal import is_folder
 from tracefleet_worker.host.engine.state import make_shared
 from tracefleet_worker.versions import host_versions
 
@@ -40,6 +40,12 @@ class Run:
     work: Path
     record: RunRecord
     journal: Journal
+    # What was free at the start, for the run's folder and for its work folder.
+    rooms: tuple[Room, Room]
+    # The one that had run out when the run ended, and of what.
+    used_up: tuple[Room, str] | None = None
+    # Logs that the job removed or replaced while they were being written.
+    lost_logs: list[str] = field(default_factory=list)
     # Closed once the process tree is dead, and before the seal.
     resources: ExitStack = field(default_factory=ExitStack)
     # What keeps the host from being as it was found.
@@ -60,13 +66,18 @@ class Run:
     def log(self, event: str, **details: object) -> None:
         # A full disk shows in the workload's log; here it must not cut a clean-up short.
         with suppress(OSError):
-            sealing.log_event(self.path, event, **details)
+            if is_folder(self.path):
+                sealing.log_event(self.path, event, **details)
 
     def note_process(self, pid: int) -> None:
         if start := procfs.start_time(pid):
             self.journal.add(Entry(started={pid: start}))
 
     def end_tree(self) -> None:
+        # First, since files that a process holds open go with it.
+        for room in self.rooms:
+            if not self.used_up and (kind := room.used_up()):
+                self.used_up = room, kind
         if not self.survivors:
             self.survivors = tree.end_tree(self.host.loop, _GRACE)
 
@@ -80,20 +91,21 @@ def run_directory(host: Host, order: Order, cleared: Cleared) -> Iterator[Run]:
     """However the body ends, the tree is ended and the run is sealed with the reason."""
     run = _plan_run(host, order, cleared)
     _create(run)
+    cut_short = None
     try:
         with run.resources:
             try:
                 yield run
             finally:
                 run.end_tree()
-        outcome = Outcome(capture="succeeded")
     except Exception as error:
-        outcome = _outcome_of(error)
+        cut_short = error
     try:
-        _finish(run, outcome)
+        finish(run, cut_short)
     except Exception as error:
         # The locks are about to go, and the journal must not outlast them unreplayed.
-        recover(host.state, _outcome_of(error))
+        recover(host.state, outcome_of(error), check=host.loop.check)
+        run.record = RunRecord.decode((run.path / RECORD).read_bytes(), RECORD)
         run.seal = digest_of((run.path / SEAL).read_bytes())
 
 
@@ -118,7 +130,8 @@ def _plan_run(host: Host, order: Order, cleared: Cleared) -> Run:
     )
     state = host.state
     path = state.runs / _path_part(order.operator) / _path_part(plan.template) / name
-    return Run(host, order, cleared, path, state.work / order.run, record, Journal(state.journal))
+    work, rooms = state.work / order.run, (Room.of(state.runs), Room.of(state.work))
+    return Run(host, order, cleared, path, work, record, Journal(state.journal), rooms)
 
 
 def _create(run: Run) -> None:
@@ -149,35 +162,3 @@ def _create(run: Run) -> None:
             f"cannot make {error.filename or run.path}: {error.strerror}"
         ) from error
     run.log("started", run=run.order.run)
-
-
-def _outcome_of(error: Exception) -> Outcome:
-    if isinstance(error, RunEnded):
-        return error.outcome
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return RunEnded("disk_full", "the host's disk is full").outcome
-    if isinstance(error, UnreachableError):
-        return RunEnded("store_unreachable", str(error), "interrupted").outcome
-    traceback.print_exception(error)
-    return RunEnded("engine_error", f"the engine failed: {error!r}", "interrupted").outcome
-
-
-def _finish(run: Run, outcome: Outcome) -> None:
-    host = run.host
-    if run.survivors:
-        run.unrestored.append(f"the processes {run.survivors} would not die")
-    if run.unrestored:
-        reason = "; ".join(run.unrestored)
-        quarantine.impose(host.state, reason)
-        if outcome.capture == "succeeded":
-            outcome = RunEnded("not_restored", f"{reason}; the host is quarantined").outcome
-    run.record.outcome, run.record.ended = outcome, datetime.now(UTC)
-    with ExitStack() as quiet:
-        # An engine that must go seals at once, even in another local host's window.
-        with suppress(RunEnded):
-            quiet.enter_context(host.state.window.closed(host.loop.lock))
-        sealing.remove_tree(run.work)
-        run.log("sealing", capture=outcome.capture, cause=outcome.cause)
-        run.seal = sealing.seal_run(run.path, run.record)
-    if not run.unrestored:
-        run.journal.end()

@@ -160,8 +160,12 @@ class _Guardian:
             if ours:
                 exit_status(lambda: self._replay(ending))
 
+    def _check(self) -> None:
+        if self.stopping:
+            raise RunEnded("signal", "stopped by a signal", "interrupted")
+
     def _replay(self, ending: RunEnded) -> None:
-        run = recover(self._state, ending.outcome)
+        run = recover(self._state, ending.outcome, check=self._check)
         with suppress(OSError):
             note(f"{ending}; the host is restored" + (f" and {run} is sealed" if run else ""))
 

@@ -63,7 +63,7 @@ class Journal:
             sync(self.path.parent)
 
     def end(self) -> None:
-        self.path.unlink()
+        self.path.unlink(missing_ok=True)
 
 
 @dataclass

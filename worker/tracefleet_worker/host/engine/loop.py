@@ -10,12 +10,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from tracefleet_worker.flock import try_lock
 
 Callback = Callable[[], object]
 Child = subprocess.Popen[bytes]
+T = TypeVar("T")
+
+# In CPU time, and short enough for the heartbeat's thread to get its turns.
+_SLICE = 0.005
 
 
 class Loop:
@@ -31,6 +35,8 @@ class Loop:
         self.add_reader(self._woken, self._on_wake)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._computing: Callback | None = None
+        signal.signal(signal.SIGVTALRM, self._on_slice)
 
     def close(self) -> None:
         signal.set_wakeup_fd(-1)
@@ -93,6 +99,31 @@ class Loop:
     def check(self) -> None:
         for check in self._checks:
             check()
+
+    def attend(self) -> None:
+        """Apply the checks and timers between two steps of long work."""
+        self.check()
+        self._fire_timers()
+
+    def compute(self, work: Callable[[], T], check: Callback) -> T:
+        """Do work that has no steps, such as a regular expression's search, and still attend.
+
+        `re` keeps the interpreter's lock but runs signal handlers, so a timer of CPU time breaks
+        in. It never fires for quick work. `check` is called then too, and ends the work by raising.
+        """
+        self._computing = check
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, _SLICE)
+            return work()
+        finally:
+            self._computing = None
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def _on_slice(self, *_: object) -> None:
+        if self._computing:
+            self._computing()
+            self.attend()
+            signal.setitimer(signal.ITIMER_VIRTUAL, _SLICE)
 
     def until(self, done: Callback, timeout: float = math.inf) -> bool:
         """Wait for `done`; False if the time ran out first."""

@@ -16,6 +16,7 @@ from tracefleet_shared.spec.plan import Command, Plan, Stage
 from tracefleet_shared.spec.units import show_size
 from tracefleet_worker.host.engine import controls, perf_probe
 from tracefleet_worker.host.engine.binding import bound_as
+from tracefleet_worker.host.engine.disk import Room
 from tracefleet_worker.host.engine.environment import (
     User,
     closed_to_others,
@@ -27,6 +28,7 @@ from tracefleet_worker.host.engine.environment import (
 from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
 from tracefleet_worker.host.engine.state import State
 
+_STATE_BYTES = 1 << 20
 _DEFAULT_EVENTS = {
     "pmu": ["task-clock", "page-faults", "context-switches", "cycles", "instructions"],
     "trace": ["cpu-clock"],
@@ -78,17 +80,23 @@ def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
 
 
 def free_disk(state: State) -> int:
-    return shutil.disk_usage(next(p for p in (state.runs, *state.runs.parents) if p.exists())).free
+    return Room.of(state.runs).bytes
 
 
 def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None:
-    free, needed = free_disk(state), config.min_free_disk + extra
-    if free >= needed:
-        return None
-    return (
-        f"the disk of {state.runs} has {show_size(free)} free and needs {show_size(needed)}; "
-        "free some, or lower min_free_disk"
-    )
+    """Why the disk cannot take a run that brings `extra` bytes: too few bytes, or inodes."""
+    runs, work = Room.of(state.runs), Room.of(state.work)
+    # With runs_dir elsewhere, the state folder may be small, but it has to take a journal.
+    wanted = (runs, config.min_free_disk + extra), (work, min(config.min_free_disk, _STATE_BYTES))
+    for room, size in wanted:
+        if room.bytes < size:
+            lack = f"{show_size(room.bytes)} free and needs {show_size(size)}"
+        elif room.inodes < (inodes := room.inodes_needed(config)):
+            lack = f"{room.inodes:,} inodes free and needs {inodes:,}"
+        else:
+            continue
+        return f"the disk of {room.path} has {lack}; free some, or lower min_free_disk"
+    return None
 
 
 def _check_programs(plan: Plan, user: User, env: dict[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Fills the work folder: the job's inputs, then its prepare steps."""
 
+import errno
 import os
 import tarfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from tracefleet_worker.host.engine.program import Program, open_log
 
 # Smaller inputs, such as sources, stay in the run as part of its evidence.
 _KEPT_BYTES = 8 << 20
+_BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 def prepare(run: Run) -> None:
@@ -40,9 +42,11 @@ def _lay_out(run: Run, file: Input) -> None:
     intact = False
     try:
         _fetch(run, file, archive)
-        inputs.unpack(archive, run.work / file.path)
+        inputs.unpack(archive, run.work / file.path, run.host.loop.check)
         intact = True
-    except (InputError, ValueError, tarfile.TarError, FileExistsError, NotADirectoryError) as error:
+    except (InputError, ValueError, tarfile.TarError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _BAD_NAME:
+            raise
         raise RunEnded("input_failed", f"the input {file.path} is unusable: {error}") from error
     finally:
         if not intact or file.size > _KEPT_BYTES:
@@ -63,4 +67,5 @@ def _hand_over(run: Run) -> None:
         for folder, _, files in os.walk(run.work, topdown=False):
             for path in (*(Path(folder, name) for name in files), Path(folder)):
                 user.give(path)
+            run.host.loop.check()
         user.give(run.path / OUTPUT)

@@ -3,37 +3,55 @@
 On a pipe, C's stdio would hold the readiness marker back until the program exits.
 """
 
+import errno
 import os
 import signal
+import stat
 import subprocess
 import termios
+import time
+from collections import deque
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 from tracefleet_shared.evidence.record import Process
-from tracefleet_shared.evidence.seal import hash_file
+from tracefleet_shared.evidence.seal import hash_while
 from tracefleet_shared.spec import placeholders
 from tracefleet_shared.spec.plan import Command, Load
-from tracefleet_shared.spec.units import show_seconds
+from tracefleet_shared.spec.units import show_seconds, show_size
 from tracefleet_worker.host.engine.binding import bound_as
 from tracefleet_worker.host.engine.directory import Run
 from tracefleet_worker.host.engine.environment import workload_environment
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.output import CappedLog, MarkerSearch
 from tracefleet_worker.host.engine.procfs import now_ns
+from tracefleet_worker.host.engine.removal import is_file, is_folder, remove_tree
 
 # More than a pty can hold, yet an end to draining when a daemon keeps writing.
 _DRAIN_READS = 64
+# The CPU time that one search for a marker may take; a sound pattern needs microseconds.
+_SEARCH_SECONDS = 2.0
+_EXECUTABLE_LIMIT = 16 << 30
+_HASH_SECONDS = 5.0
+_DIGESTS_KEPT = 64
 
-
-@lru_cache(maxsize=64)
-def _digest(path: str, _version: tuple[int, ...]) -> str:
-    return hash_file(path)
+# By an executable's device, inode, size and time of change.
+_digests: dict[tuple[int, ...], str | None] = {}
 
 
 def open_log(run: Run, name: str) -> CappedLog:
-    log = CappedLog(run.path / name, run.host.config.log_limit)
+    if not is_folder(run.path):
+        raise FileNotFoundError(errno.ENOENT, "the run's folder is gone", str(run.path))
+    # An earlier program may have left a pipe here, which would never open.
+    if not is_file(path := run.path / name):
+        remove_tree(path)
+    log = CappedLog(path, run.host.config.log_limit)
+    opened = path.lstat()
+
+    def note_if_lost() -> None:
+        if not (is_file(path) and os.path.samestat(opened, path.lstat())):
+            run.lost_logs.append(name)
 
     def check() -> None:
         if log.error:
@@ -41,6 +59,7 @@ def open_log(run: Run, name: str) -> CappedLog:
 
     run.resources.callback(check)
     run.resources.callback(log.close)
+    run.resources.callback(note_if_lost)
     run.resources.enter_context(run.host.loop.watching(check))
     return log
 
@@ -65,6 +84,8 @@ class Program:
         self._env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
         self._ready = command.ready if isinstance(command, Load) else None
         self._search = MarkerSearch(self._ready.marker) if self._ready else None
+        # Output that is not yet searched, with the time that it was read.
+        self._unsearched: deque[tuple[int, bytes]] = deque()
         self._executable, self._sha256 = self._resolve()
 
     def _resolve(self) -> tuple[str, str | None]:
@@ -75,11 +96,36 @@ class Program:
             reason = f"cannot start: {name} is missing, or {user.name} may not run it"
             raise self.failure("not_found", reason)
         try:
-            status = Path(path).stat()
-            version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
-            return path, _digest(path, version)
+            return path, self._digest(path)
         except OSError:
             return path, None
+
+    def _digest(self, path: str) -> str | None:
+        status, loop = Path(path).stat(), self._run.host.loop
+        if not stat.S_ISREG(status.st_mode):
+            raise self.failure("not_found", f"cannot start: {path} is not a regular file")
+        if status.st_size > _EXECUTABLE_LIMIT:
+            limit = show_size(_EXECUTABLE_LIMIT)
+            raise self.failure("program_too_large", f"cannot start: {path} is over {limit}")
+
+        # A program of ordinary size is hashed however short its timeout is.
+        patience = max(self._command.timeout, _HASH_SECONDS)
+
+        def go_on() -> bool:
+            loop.attend()
+            return True
+
+        def time_out() -> None:
+            limit = show_seconds(patience)
+            raise self.failure("timeout", f"cannot start: hashing {path} took over {limit}")
+
+        version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+        if version not in _digests:
+            if len(_digests) >= _DIGESTS_KEPT:
+                _digests.clear()
+            with loop.timer(patience, time_out):
+                _digests[version] = hash_while(path, go_on)
+        return _digests[version]
 
     def failure(self, cause: str, what: str) -> RunEnded:
         return RunEnded(cause, f"the {self.role} {what}")
@@ -137,10 +183,8 @@ class Program:
             self._run.host.loop.remove_reader(self._terminal)
             return False
         self._log.write(data)
-        if self._search and self._search.feed(data):
-            self.record.ready_ns, self.record.ready_line = now_ns(), self._search.line
-            self._search = None
-            self._run.log("ready", program=self.role)
+        if self._search:
+            self._unsearched.append((now_ns(), data))
         return True
 
     def _drain(self) -> None:
@@ -175,16 +219,44 @@ class Program:
             raise self.failure("timeout", f"ran past its timeout of {limit}")
 
     def wait_ready(self) -> None:
-        if not self._ready:
+        if not (ready := self._ready):
             return
-        self._run.host.loop.until(lambda: self.ended() or not self._search, self._ready.timeout)
-        if not self._search:
-            return
-        marker = f"its readiness marker '{self._ready.marker}'"
+        loop, marker = self._run.host.loop, f"its readiness marker '{ready.marker}'"
+        deadline, limit = time.monotonic() + ready.timeout, show_seconds(ready.timeout)
+        late = self.failure("not_ready", f"was not ready in time: timeout of {limit} for {marker}")
+
+        def check_search(started: float) -> None:
+            if time.thread_time() - started > _SEARCH_SECONDS:
+                raise self._slow_marker(marker)
+            if time.monotonic() > deadline:
+                raise late
+
+        def seen() -> bool:
+            while self._search and self._unsearched:
+                read_ns, data = self._unsearched.popleft()
+                check = partial(check_search, time.thread_time())
+                if loop.compute(partial(self._search.feed, data), check):
+                    self.record.ready_ns, self.record.ready_line = read_ns, self._search.line
+                    self._search = None
+                    self._run.log("ready", program=self.role)
+            return not self._search
+
+        try:
+            loop.until(lambda: seen() or self.ended(), ready.timeout)
+            if seen():
+                return
+        except MemoryError as error:
+            raise self._slow_marker(marker) from error
+        finally:
+            self._search = None
+            self._unsearched.clear()
         if self.ended():
             raise self.failure("early_exit", f"{self.how_it_ended()} before printing {marker}")
-        limit = show_seconds(self._ready.timeout)
-        raise self.failure("not_ready", f"was not ready in time: timeout of {limit} for {marker}")
+        raise late
+
+    def _slow_marker(self, marker: str) -> RunEnded:
+        reason = f"one search for {marker} took over {show_seconds(_SEARCH_SECONDS)} of CPU time"
+        return self.failure("marker_too_slow", f"was not seen to be ready: {reason}; simplify it")
 
     def check_status(self) -> None:
         if self.ended() and self.record.exit_status and not self.record.stopped:

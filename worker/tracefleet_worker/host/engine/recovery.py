@@ -14,8 +14,10 @@ from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.stored import DamagedError
 from tracefleet_worker.host.engine import controls, journal, procfs, quarantine, sealing, tree
+from tracefleet_worker.host.engine.deadline import Check, Deadline
 from tracefleet_worker.host.engine.failure import UnrecoveredError
 from tracefleet_worker.host.engine.journal import Entry, Journal, Opening, Undo
+from tracefleet_worker.host.engine.removal import discard, is_file, is_folder
 from tracefleet_worker.host.engine.state import State, user_name
 
 BOTH_DIED = Outcome(
@@ -25,17 +27,19 @@ BOTH_DIED = Outcome(
 )
 
 
-def ensure_recovered(state: State) -> None:
+def ensure_recovered(state: State, check: Check | None = None) -> None:
     """What whoever takes the session does first. Needs the run lock."""
     if held := quarantine.current(state):
         raise UnrecoveredError(f"this host is {held}")
-    recover(state, BOTH_DIED)
+    recover(state, BOTH_DIED, check=check)
 
 
-def recover(state: State, outcome: Outcome = BOTH_DIED, *, force: bool = False) -> Path | None:
+def recover(
+    state: State, outcome: Outcome = BOTH_DIED, *, force: bool = False, check: Check | None = None
+) -> Path | None:
     """Undo the journalled run, if there is one, and give its directory. Needs the run lock.
 
-    With `force`, what cannot be undone is accepted as it is.
+    With `force`, what cannot be undone is accepted as it is. `check` is as for `Deadline`.
     """
     try:
         owner = state.journal.lstat().st_uid
@@ -53,13 +57,13 @@ def recover(state: State, outcome: Outcome = BOTH_DIED, *, force: bool = False) 
         undo = Undo()
     except InputError as error:
         raise UnrecoveredError(str(error)) from error
-    run = _replay(state, undo.opening, undo, outcome, force) if undo.opening else None
+    run = _replay(state, undo.opening, undo, outcome, force, check) if undo.opening else None
     Journal(state.journal).end()
     return run
 
 
 def _replay(
-    state: State, opening: Opening, undo: Undo, outcome: Outcome, force: bool
+    state: State, opening: Opening, undo: Undo, outcome: Outcome, force: bool, check: Check | None
 ) -> Path | None:
     same_boot = opening.boot_id == procfs.boot_id()
     faults = []
@@ -73,9 +77,9 @@ def _replay(
             with suppress(OSError):
                 Journal(state.journal).add(Entry(restored=records))
     held = quarantine.impose(state, "; ".join(faults)) if faults and not force else None
-    sealing.remove_tree(opening.work_dir)
+    discard(opening.work_dir, opening.work_dir.parent, Deadline(check=check))
     try:
-        run = seal_interrupted(opening.run_dir, outcome, records)
+        run = seal_interrupted(opening.run_dir, outcome, records, check)
     except OSError as error:
         if not force:
             raise UnrecoveredError(
@@ -87,14 +91,19 @@ def _replay(
     return run
 
 
-def seal_interrupted(run: Path, outcome: Outcome, readings: list[ControlRecord]) -> Path | None:
+def seal_interrupted(
+    run: Path, outcome: Outcome, readings: list[ControlRecord], check: Check | None = None
+) -> Path | None:
     """Seal what a dead engine left; None if it had not got as far as starting the run."""
-    try:
-        record = RunRecord.decode((run / RECORD).read_bytes(), RECORD)
-    except (OSError, InputError):
-        record = None
-    if record is None and not (run / EVENTS).exists():
-        sealing.remove_tree(run)
+    record = None
+    # The job may have put anything in the place of the folder or the record.
+    with suppress(OSError, InputError):
+        if is_folder(run) and is_file(run / RECORD):
+            with (run / RECORD).open("rb") as file:
+                record = RunRecord.decode(file.read(sealing.OWN_BYTES), RECORD)
+    deadline = Deadline(record.plan.workload.timeout if record else 0, check)
+    if record is None and not (is_folder(run) and (run / EVENTS).exists()):
+        discard(run, run.parent.parent.parent, deadline)
         return None
     if (run / SEAL).exists() and (record is None or record.ended):
         return run
@@ -102,7 +111,7 @@ def seal_interrupted(run: Path, outcome: Outcome, readings: list[ControlRecord])
         record.outcome, record.controls, record.ended = outcome, readings, datetime.now(UTC)
         with suppress(OSError):
             sealing.log_event(run, "recovered", cause=outcome.cause)
-    sealing.seal_run(run, record)
+    sealing.seal_run(run, record, deadline)
     return run
 
 

@@ -13,6 +13,7 @@ from tracefleet_worker.host.engine.order import Order
 from tracefleet_worker.host.engine.preflight import preflight
 from tracefleet_worker.host.engine.preparation import prepare
 from tracefleet_worker.host.engine.program import Program, open_log
+from tracefleet_worker.host.engine.removal import sweep
 from tracefleet_worker.host.engine.stages import run_stages
 
 
@@ -21,6 +22,7 @@ def execute(host: Host, order: Order, who: Holder) -> Run:
     plan = order.plan
     with holder.announced(host.state.run_holder, who), ExitStack() as outside_windows:
         outside_windows.enter_context(host.state.window.closed(host.loop.lock))
+        sweep(host.state, host.loop.check)
         cleared = preflight(host.config, host.state, plan)
         with run_directory(host, order, cleared) as run:
             with outside_windows:

@@ -1,0 +1,156 @@
+"""The end of a run: its outcome is settled, its disk is given back, and it is sealed."""
+
+import errno
+import traceback
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracefleet_shared.durable import sync
+from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.evidence.record import EVENTS, OUTPUT, Outcome
+from tracefleet_shared.spec.units import show_size
+from tracefleet_worker.host.engine import quarantine
+from tracefleet_worker.host.engine.deadline import Deadline
+from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.removal import discard, is_folder, remove_tree
+from tracefleet_worker.host.engine.sealing import Sealer
+from tracefleet_worker.host.engine.sifting import Sieve
+from tracefleet_worker.host.engine.state import make_shared
+
+if TYPE_CHECKING:
+    from tracefleet_worker.host.engine.directory import Run
+
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+# What the engine meets in a folder that a job has rearranged.
+_REARRANGED = (errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP)
+_FREEING_SECONDS = 2.0
+_DISK_FULL = "the host's disk is full"
+
+
+def outcome_of(error: Exception) -> Outcome:
+    if isinstance(error, RunEnded):
+        return error.outcome
+    if isinstance(error, OSError) and error.errno in _FULL:
+        return RunEnded("disk_full", _DISK_FULL).outcome
+    if isinstance(error, UnreachableError):
+        return RunEnded("store_unreachable", str(error), "interrupted").outcome
+    traceback.print_exception(error)
+    return RunEnded("engine_error", f"the engine failed: {error!r}", "interrupted").outcome
+
+
+def finish(run: "Run", error: Exception | None) -> None:
+    """Seal a run whose tree is dead. `error` is what cut it short."""
+    host, record = run.host, run.record
+    record.outcome, record.ended = _outcome(run, error), datetime.now(UTC)
+    if run.survivors:
+        run.unrestored.append(f"the processes {run.survivors} would not die")
+    if faults := "; ".join(run.unrestored):
+        quarantine.impose(host.state, faults)
+        if record.outcome.capture == "succeeded":
+            record.outcome = RunEnded("not_restored", f"{faults}; the host is quarantined").outcome
+    with ExitStack() as quiet:
+        # An engine that must go seals at once, even in another local host's window.
+        with suppress(RunEnded):
+            quiet.enter_context(host.state.window.closed(host.loop.lock))
+        run.seal = _seal(run, Deadline(run.plan.workload.timeout, host.loop.check))
+    if not faults:
+        run.journal.end()
+    elif not quarantine.current(host.state):  # The disk had no room for it.
+        quarantine.impose(host.state, faults)
+
+
+def _outcome(run: "Run", error: Exception | None) -> Outcome:
+    stopped = isinstance(error, RunEnded) and error.outcome.capture != "failed"
+    if not stopped and (what := _damage(run, error)):
+        return RunEnded("run_damaged", f"the job removed or replaced {what}").outcome
+    return outcome_of(error) if error else Outcome(capture="succeeded")
+
+
+def _damage(run: "Run", error: Exception | None) -> str | None:
+    """What the engine needed and the job did away with."""
+    if not is_folder(run.path):
+        return "its run's folder"
+    if not is_folder(run.path / OUTPUT):
+        return "its output folder"
+    if run.lost_logs:
+        return f"its run's {run.lost_logs[0]}"
+    # A workload may clear its work folder away, once no program is left to start there.
+    unstarted = isinstance(error, RunEnded) and error.outcome.cause == "not_found"
+    if unstarted and not is_folder(run.work):
+        return "its work folder"
+    if isinstance(error, OSError) and error.errno in _REARRANGED and error.filename:
+        path = Path(str(error.filename))
+        if path.is_relative_to(run.path):
+            return f"its run's {path.relative_to(run.path)}"
+    return None
+
+
+def _seal(run: "Run", deadline: Deadline) -> str:
+    discard(run.work, run.work.parent, deadline)
+    _remake(run.path)
+    sealer = Sealer(run.path, run.record, deadline)
+    full = bool(run.used_up) or run.record.outcome.cause == "disk_full"
+    kept = sealer.sift()
+    if not full:
+        _note_sealing(run, kept)
+        try:
+            return sealer.seal()
+        except OSError as error:
+            if error.errno not in _FULL:
+                raise
+    _blame(run, kept)
+    sealer.shrink(*run.rooms[0].share(run.host.config))
+    _note_sealing(run, kept)
+    return sealer.seal()
+
+
+def _note_sealing(run: "Run", kept: Sieve) -> None:
+    # Once the run is sifted, no file may be added to it.
+    if EVENTS in kept.files:
+        run.log("sealing", capture=run.record.outcome.capture, cause=run.record.outcome.cause)
+
+
+def _remake(run: Path) -> None:
+    """Make the run's folder again, if the job did away with it."""
+    if not is_folder(run):
+        for folder in (run.parent.parent.parent, run.parent.parent, run.parent):
+            if not folder.is_dir():
+                remove_tree(folder)
+                make_shared(folder)
+    with suppress(PermissionError):
+        if not is_folder(run):
+            remove_tree(run)
+            run.mkdir()
+        run.chmod(0o755)
+
+
+def _filled_by_others(run: "Run", kept: Sieve) -> bool:
+    """The work folder has gone by now, so `kept` is all that the run still holds."""
+    runs, work = run.rooms
+
+    def taken() -> bool:
+        elsewhere = work.device != runs.device and work.taken_by_others(0, 0)
+        return elsewhere or runs.taken_by_others(kept.bytes, kept.inodes)
+
+    # XFS and btrfs show the room of a removed file only after a while, or a sync.
+    for room in run.rooms:
+        with suppress(OSError):
+            sync(room.path, whole_file_system=True)
+    return taken() and not run.host.loop.settle(lambda: not taken(), _FREEING_SECONDS)
+
+
+def _blame(run: "Run", kept: Sieve) -> None:
+    """A full disk explains any failure, and a success may hide files that were cut short."""
+    outcome = run.record.outcome
+    if outcome.capture == "cancelled" or outcome.cause == "not_restored":
+        return
+    if _filled_by_others(run, kept):
+        if outcome.capture != "interrupted":
+            run.record.outcome = RunEnded("disk_full", _DISK_FULL).outcome
+        return
+    room, kind = run.used_up or (run.rooms[0], "space")
+    amount = f"{room.inodes:,} inodes" if kind == "inodes" else show_size(room.bytes)
+    reason = f"{_DISK_FULL}: this run used up the {amount} free, and its files were cut back"
+    run.record.outcome = RunEnded("filled_disk", reason).outcome

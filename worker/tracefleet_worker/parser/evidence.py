@@ -15,6 +15,7 @@ from tracefleet_worker.parser.decoders import OPAQUE, PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import Counters, Trace
 from tracefleet_worker.parser.files import files_below
 from tracefleet_worker.parser.output import Output, read_output
+from tracefleet_worker.parser.pauses import paused_seconds
 
 # Files, channels and events that a run's decoders may give between them; it bounds the memory.
 SUMMARY_LIMIT = 32_768
@@ -65,6 +66,7 @@ class Evidence:
     output: Output
     judgement: Judgement | None = None
     subject_fault: str | None = None
+    paused_seconds: float = 0.0
 
     @property
     def thresholds(self) -> AnalysisSpec:
@@ -92,6 +94,7 @@ def decode_stages(run: Path, record: RunRecord) -> list[StageData]:
 
 def gather(run: Path, record: RunRecord, stages: list[StageData]) -> Evidence:
     evidence = Evidence(record, stages, read_output(run, record.plan))
+    evidence.paused_seconds = paused_seconds(run)
     if subject := record.plan.analysis.subject:
         try:
             evidence.judgement = subjects.judge(subject, run / OUTPUT)

@@ -92,6 +92,13 @@ def _counters(evidence: Evidence) -> Warnings:
 
 
 def _noise(evidence: Evidence) -> Warnings:
+    if paused := evidence.paused_seconds:
+        yield _warning(
+            "workload_paused",
+            paused,
+            f"the workload kept starting tasks, so it was paused for {number(paused)} s while perf "
+            'attached; its own timings may show that. scope = "system" needs no pause',
+        )
     if not (noise := evidence.record.noise):
         return
     others = noise.other_cpu + noise.steal

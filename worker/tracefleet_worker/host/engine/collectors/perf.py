@@ -2,29 +2,41 @@
 
 import os
 import signal
+import time
 from abc import abstractmethod
 
 from tracefleet_worker.host.engine.collectors.collector import ProcessCollector
+from tracefleet_worker.host.engine.collectors.tasks import Task, end_within, paused, tasks_of
 from tracefleet_worker.host.engine.perf_probe import event_options
 
 _DEFAULT_FREQUENCY = 2000
 _PATIENCE = 60.0
+# For each try at attaching, the seconds in which a task must end to count as short-lived.
+_SHORT_LIVES = (0.1, 0.2, 0.4, 0.8)
+_PAUSED_TRIES = 3
 
 
 class _Perf(ProcessCollector):
     @abstractmethod
     def options(self) -> list[str]: ...
 
+    @abstractmethod
+    def target(self, tasks: set[Task]) -> list[str]: ...
+
+    def _tasks(self) -> set[Task]:
+        return tasks_of(self.workload_tree())
+
     def arm(self) -> None:
+        self._launch(self._tasks())
+
+    def _launch(self, tasks: set[Task]) -> None:
+        self._targets = tasks or {Task(self.workload, self.workload)}
         orders, self._orders = os.pipe()
         self._replies, replies = os.pipe()
         self._replied = False
         for ours in (self._orders, self._replies):
             self.resources.callback(os.close, ours)
-        if self.stage.scope == "system":
-            target = ["-a"]
-        else:
-            target = ["-p", ",".join(map(str, self.workload_tree() or [self.workload]))]
+        target = ["-a"] if self.stage.scope == "system" else self.target(self._targets)
         argv = [self.run.cleared.tools["perf"].path, *self.options(), *target]
         argv += [*event_options(self.source.events), "-D", "-1"]
         try:
@@ -41,18 +53,72 @@ class _Perf(ProcessCollector):
         else:
             self.run.host.loop.remove_reader(self._replies)
 
-    def _tell(self, order: str) -> None:
+    def _obeys(self, order: str) -> bool:
+        """Give an order. False if perf has exited instead."""
         self._replied = False
         try:
             os.write(self._orders, f"{order}\n".encode())
         except BrokenPipeError:
             self.run.host.loop.until(self.exited, _PATIENCE)
         self.run.host.loop.until(lambda: self._replied or self.exited(), _PATIENCE)
-        if not self._replied:
-            raise self.failure(self.how_it_ended() if self.exited() else "perf does not answer")
+        if not (self._replied or self.exited()):
+            raise self.failure("perf does not answer")
+        return self._replied
+
+    def _tell(self, order: str) -> None:
+        if not self._obeys(order):
+            raise self.failure(self.how_it_ended())
 
     def wait_armed(self) -> None:
-        self._tell("disable")
+        if self.stage.scope == "system":
+            self._tell("disable")
+        elif not self._attach_running():
+            self._attach_paused()
+
+    def _attach_running(self) -> bool:
+        """Try until perf follows every task of the workload. False if it never does.
+
+        perf fails if a target ends before it has attached, and misses a task that starts in that
+        time; one that starts later is inherited. So each further try names only the tasks that
+        have lasted, and a try holds once the tasks that it did not name have ended.
+        """
+        loop = self.run.host.loop
+        for tries, short_life in enumerate(_SHORT_LIVES, 1):
+            attached = self._obeys("disable")
+            present = self._tasks()
+            if not attached:
+                loop.until(lambda: False, short_life)
+            elif end_within(loop, self.workload_tree, present - self._targets, short_life):
+                return True
+            lasting = present & self._tasks()
+            if not attached and tries > 1 and self._targets == lasting:
+                raise self.failure(self.how_it_ended())
+            self._discard()
+            if tries < len(_SHORT_LIVES):
+                self._launch(lasting)
+        return False
+
+    def _attach_paused(self) -> None:
+        """The last resort, since the workload's own timings may show the pause."""
+        started = time.monotonic()
+        with paused(self.workload_tree):
+            for _ in range(_PAUSED_TRIES):
+                self._launch(self._tasks())
+                if self._obeys("disable") and self._tasks() <= self._targets:
+                    break
+                why = self.how_it_ended() if self.exited() else "new tasks keep starting"
+                self._discard()
+            else:
+                raise self.failure(f'perf cannot attach ({why}); try scope = "system"')
+        seconds = round(time.monotonic() - started, 3)
+        self.run.log("workload_paused", stage=self.stage.name, seconds=seconds)
+
+    def _discard(self) -> None:
+        if not self.exited():
+            os.kill(self.child.pid, signal.SIGKILL)
+        self.close()
+        for path in self.folder.iterdir():
+            path.unlink()
 
     def begin(self) -> None:
         self._tell("enable")
@@ -80,6 +146,10 @@ class PerfStat(_Perf):
     def options(self) -> list[str]:
         return ["stat", "-x;", "-o", "counters.csv"]
 
+    def target(self, tasks: set[Task]) -> list[str]:
+        # Given a process, perf stat lists its threads itself, and fails if one of them ends.
+        return ["-t", ",".join(str(task.tid) for task in sorted(tasks))]
+
 
 class PerfRecord(_Perf):
     decoder = "perf-data"
@@ -91,3 +161,7 @@ class PerfRecord(_Perf):
         stamps = ["-k", "CLOCK_MONOTONIC_RAW", "--sample-cpu"]
         stacks = ["-g"] if self.stage.call_graph else []
         return ["record", *rate, *lean, *stamps, *stacks, "-o", "perf.data"]
+
+    def target(self, tasks: set[Task]) -> list[str]:
+        # perf record passes over a process's threads that end, and with -t it inherits nothing.
+        return ["-p", ",".join(map(str, sorted({task.pid for task in tasks})))]

@@ -83,6 +83,7 @@ def perf_seeds():
 
 
 TEXTS = [
+    "1\b2\x1b[1G\x1b[2K#a-1,7,,cycles,1,100.00\n\x1b[A\x1b7\x1b]0;t\x07\r\x1b[2P\x1b8\x1b[2J\n",
     counters(),
     '{"interval" : 1.5, "counter-value" : "1,000000", "event" : "a", "pcnt-running" : 5.00}\n',
     " Performance counter stats for 'x':\nS0 2 1,234.50 msec a (5.00%)\n1.0 seconds time elapsed",

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.parser.runs import at, counters, gates, metrics, packet_file, trace_rows, warnings
-from tracefleet_worker.parser import budget, output
+from tracefleet_worker.parser import budget, logs
 
 QUIET = {"seconds": 4, "cpus": 2, "other_cpu": 0, "steal": 0, "swapped_pages": 0}
 QUIET |= {"harness_cpu": 0.001, "harness_wakeups": 3}
@@ -178,7 +178,7 @@ def test_load_is_searched_after_the_workload(echo):
 
 def test_matches_across_lines_and_blocks_are_each_found_once(tmp_path):
     (log := tmp_path / "log").write_text("".join(f"rate\n{n}\n" for n in range(200_000)))
-    found = [int(match[1]) for match in output._matches(r"^rate\n(\d+)$", log)]
+    found = [int(match[1]) for match in logs.Log(log, "workload").start(r"^rate\n(\d+)$")]
     assert found == list(range(200_000))
 
 

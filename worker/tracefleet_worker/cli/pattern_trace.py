@@ -109,7 +109,9 @@ def _lines(description: dict[str, Any]) -> Iterator[str]:
     for name, event in description.get("events", {}).items():
         total = "not counted" if event["total"] is None else f"{event['total']:,} {event['unit']}"
         shared = event["running_percent"]
-        yield f"  {name}: {total.rstrip()}" + (f" (multiplexed, {shared:g} %)" * (shared < 100))
+        notes = f" (multiplexed, {shared:g} %)" * (shared < 100)
+        notes += " (a dead counter: it reads all ones)" * bool(event["stuck"])
+        yield f"  {name}: {total.rstrip()}{notes}"
     for index, run in enumerate(description.get("runs", ()), 1):
         rates = (f"{kernel} {number(rate)} MB/s" for kernel, rate in run["rates"].items())
         yield f"  run {index}: {', '.join([*rates, 'validation ' + run['validation']])}"

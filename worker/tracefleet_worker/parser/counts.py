@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from tracefleet_shared.evidence.record import CountedEvent
-from tracefleet_worker.parser.decoders.decoded import Counters, EventCount, is_generic
+from tracefleet_worker.parser.counter_checks import (
+    CAS,
+    USER_SPACE_ONLY,
+    faults_in,
+    groups_in,
+    is_kernels,
+)
+from tracefleet_worker.parser.decoders.decoded import Counters, EventCount
 
 Rows = dict[str, list[EventCount]]
 
@@ -21,14 +28,11 @@ _SECONDS = {"msec": 1e-3, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _CACHE_LINE = 64.0
 _ASKED_LIMIT = 20_000
 _ROUNDING = 0.5
-# Memory controllers' own events, each count of which moves one cache line.
-_CAS = re.compile(
-    r"(?:cas_count|cas_cmd)(?:_sch\d)?[._](?:(?P<read>read|rd)|write|wr)(?:\.\d+)?(?![\w.])", re.I
-)
 _CORE_PMU = re.compile(r"cpu(?:_core|_atom|_lowpower)?/([\w.:-]+)/(\w*)")
 _DURATION = "duration_time"
 _MEMBER = re.compile(r"(?:/[^/]{0,1000}/|[^,{}\s])+")
 _GROUP_END = re.compile(r"\}((?::\w+)?)")
+_UNCLEAR = "the rows of {} may be of several groups or of several PMUs; give each a name of its own"
 _ALIASES = {"cpu-cycles": "cycles", "faults": "page-faults", "cs": "context-switches"}
 
 
@@ -48,6 +52,8 @@ class Counts:
     events: dict[str, Count] = field(default_factory=dict)
     # Events that have no count, and why.
     gaps: dict[str, str] = field(default_factory=dict)
+    # Events of which perf, for lack of rights, counted only the part in user space.
+    user_only: list[str] = field(default_factory=list)
 
 
 def collected_counts(
@@ -55,29 +61,32 @@ def collected_counts(
 ) -> Counts:
     """From the `pmu` collector: one run, in which an event has a row for each group it is in."""
     rows: Rows = defaultdict(list)
+    faults: dict[str, str] = {}
     for file in files:
+        faults |= faults_in(file, seconds)
         events = {name: _divided(event, event.copies) for name, event in file.events.items()}
         _gather(rows, events, per_process=per_process)
-    return _counts(rows, _separated(asked, rows) or _implied(list(rows)), seconds)
+    return _counts(rows, _separated(asked, rows) or _implied(list(rows)), seconds, faults)
 
 
 def tool_counts(files: list[Counters], named: list[CountedEvent], seconds: float | None) -> Counts:
     """From a tool, which counts what it likes. The host's `named` events apply where they occur."""
     rows: Rows = defaultdict(list)
+    faults: dict[str, str] = {}
     for file in files:
-        # Runs that were appended repeat every event. Other events may share a name across PMUs.
+        # Runs that were appended repeat every event.
         runs = min((e.copies for e in file.events.values() if e.total is not None), default=1)
-        events = {
-            name: _divided(event, event.copies / runs) if is_generic(_plain(name)) else event
-            for name, event in file.events.items()
-        }
+        groups = groups_in(file, runs)
+        faults |= {name: _UNCLEAR.format(name) for name in groups if groups[name] is None}
+        faults |= faults_in(file, seconds)
+        events = {name: _divided(event, groups[name] or 1) for name, event in file.events.items()}
         # perf counts task-clock for a process, and cpu-clock for CPUs.
         _gather(rows, events, per_process=any(name.startswith("task-clock") for name in events))
     known = [event for event in named if any(_name_of(perf, rows) for perf in event.perf)]
     taken = {_name_of(perf, rows) for event in known for perf in event.perf}
     others = _implied([name for name in rows if name not in taken])
     names = {event.name for event in known}
-    return _counts(rows, [*known, *(e for e in others if e.name not in names)], seconds)
+    return _counts(rows, [*known, *(e for e in others if e.name not in names)], seconds, faults)
 
 
 def _divided(event: EventCount, copies: float) -> EventCount:
@@ -93,19 +102,33 @@ def _gather(rows: Rows, events: dict[str, EventCount], *, per_process: bool) -> 
         rows[name] += _across_cores(parts)
 
 
-def _counts(rows: Rows, asked: list[CountedEvent], seconds: float | None) -> Counts:
+def _counts(
+    rows: Rows, asked: list[CountedEvent], seconds: float | None, faults: dict[str, str]
+) -> Counts:
     counts = Counts(seconds)
+    faults = {_plain(name): why for name, why in faults.items()}
     for wanted in asked:
         members = (member for perf in wanted.perf for member in _members(perf, rows))
-        names = dict.fromkeys(_name_of(member, rows) for member in members)
+        names = {_name_of(member, rows): member for member in members}
+        narrowed = [m for name, m in names.items() if name and name != _printed_as(m)]
         parts = [rows[name] if name else [] for name in names]
         # A hybrid CPU has a row for each kind of core, and a workload need not run on both.
         missing = [part for part in parts if all(event.total is None for event in part)]
-        if missing or not parts:
+        if fault := next((faults[name] for name in names if name in faults), None):
+            counts.gaps[wanted.name] = fault
+        elif missing or not parts:
             counts.gaps[wanted.name] = _why_missing(missing[0] if missing else [])
         else:
             counted = [event for part in parts for event in part if event.total is not None]
-            counts.events[wanted.name] = _added(counted, wanted)
+            count = _added(counted, wanted)
+            # A renamed event shows what it is only in the name that was asked for.
+            if not count.value and any(is_kernels(f"{m}u", user_only=True) for m in narrowed):
+                counts.gaps[wanted.name] = USER_SPACE_ONLY
+                continue
+            counts.events[wanted.name] = count
+            # perf's clocks run in the kernel too, whatever their modifier.
+            if narrowed and count.unit != "s":
+                counts.user_only.append(wanted.name)
     return counts
 
 
@@ -164,10 +187,15 @@ def _plain(name: str) -> str:
     return _ALIASES.get(event, event) + colon + modifiers
 
 
-def _name_of(asked: str, rows: Rows) -> str | None:
-    """Unprivileged perf adds the modifier `u`, and a `name=` term renames an event."""
+def _printed_as(asked: str) -> str:
+    """A `name=` term renames an event."""
     renamed = re.search(r"[/,]name='?([^,/']+)", asked)
-    name = _plain(renamed[1] if renamed else asked)
+    return _plain(renamed[1] if renamed else asked)
+
+
+def _name_of(asked: str, rows: Rows) -> str | None:
+    """Unprivileged perf adds the modifier `u`."""
+    name = _printed_as(asked)
     return next((found for found in (name, f"{name}:u", f"{name}u") if found in rows), None)
 
 
@@ -176,7 +204,7 @@ def _implied(names: list[str]) -> list[CountedEvent]:
     groups: dict[str, list[str]] = defaultdict(list)
     present = set(names)
     for name in names:
-        if cas := _CAS.search(name):
+        if cas := CAS.search(name):
             groups[DRAM_READ if cas["read"] else DRAM_WRITE].append(name)
         else:
             bare = name.removesuffix(":u")
@@ -195,7 +223,7 @@ def _added(events: list[EventCount], wanted: CountedEvent) -> Count:
     running = min(event.running_percent for event in events)
     if unit in _SECONDS:
         return Count(total * _SECONDS[unit], "s", None, running)
-    is_cas = all(_CAS.search(name) for name in wanted.perf)
+    is_cas = all(CAS.search(name) for name in wanted.perf)
     # perf has already scaled an event that it gives a unit of bytes, as it does Intel's CAS counts.
     scale = _BYTES.get(unit) or wanted.bytes_per_count or (_CACHE_LINE if is_cas else None)
     return Count(total, unit, total * scale if scale else None, running)

@@ -93,7 +93,7 @@ def decode_stages(run: Path, record: RunRecord) -> list[StageData]:
 
 
 def gather(run: Path, record: RunRecord, stages: list[StageData]) -> Evidence:
-    evidence = Evidence(record, stages, read_output(run, record.plan))
+    evidence = Evidence(record, stages, read_output(run, record))
     evidence.paused_seconds = paused_seconds(run)
     if subject := record.plan.analysis.subject:
         try:

@@ -25,7 +25,8 @@ _FEWEST_EVENTS = 10_000
 
 
 def warnings_of(evidence: Evidence) -> list[VerdictWarning]:
-    finders = (_deviation, _drift, _counters, _noise, _uncontrolled, _undecoded, _losses, _omitted)
+    finders = [_deviation, _drift, _counters, _noise, _uncontrolled, _assumed]
+    finders += [_undecoded, _losses, _omitted]
     return [warning for find in finders for warning in find(evidence)]
 
 
@@ -89,6 +90,13 @@ def _counters(evidence: Evidence) -> Warnings:
             len(gaps),
             f"no count for {names}; nothing is derived from a missing count",
         )
+    if narrowed := list(dict.fromkeys(name for counts in stages for name in counts.user_only)):
+        yield _warning(
+            "counted_user_space_only",
+            len(narrowed),
+            f"perf lacked the rights to count {listed(narrowed, separator=', ')} in the kernel; "
+            "do not compare them with those of a host that has the rights",
+        )
 
 
 def _noise(evidence: Evidence) -> Warnings:
@@ -140,6 +148,15 @@ def _uncontrolled(evidence: Evidence) -> Warnings:
     )
 
 
+def _assumed(evidence: Evidence) -> Warnings:
+    doubts: dict[str, list[str]] = {}
+    for name, reading in evidence.output.metrics.items():
+        for code, doubt in reading.doubts.items():
+            doubts.setdefault(code, []).append(f"{name}: {doubt}")
+    for code, found in doubts.items():
+        yield _warning(code, len(found), listed(found, 3))
+
+
 def _undecoded(evidence: Evidence) -> Warnings:
     opaque = {stage.name: stage.files for stage in evidence.stages if stage.decoder == OPAQUE}
     parts = [f"{counted(files, 'file')} of {name}" for name, files in opaque.items() if files]
@@ -180,8 +197,8 @@ def _omitted(evidence: Evidence) -> Warnings:
         yield _warning(
             "log_capped",
             dropped,
-            f"{show_size(dropped)} of output was left out of the middle of a log; metrics and the "
-            "validation come from the rest",
+            f"{show_size(dropped)} of output was left out of the middle of a log; no metric or "
+            "validation is given that it could have changed",
         )
     if record.dropped:
         yield _warning(

@@ -101,6 +101,8 @@ class EventCount:
     running_percent: float = 100.0
     # How many rows share the first one's time and place: it is in several groups, or runs.
     copies: int = 1
+    # Rows that read all ones, or nearly, as a counter does when its hardware is absent or off.
+    stuck: int = 0
 
 
 @dataclass

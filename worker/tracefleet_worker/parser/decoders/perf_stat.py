@@ -28,6 +28,10 @@ _SECONDS = re.compile(
     r"(\d{1,9})(?:[.,\u066b](\d{1,12}))?\s+(?:\+-\s+\S+\s+)?seconds\s+(time\s+elapsed|user|sys)"
 )
 _ROW_START = re.compile(r'[\d{<"]|(?:CPU|S|N)\d')
+# A script's echo of its own command, whose options may look like a row's fields.
+_COMMAND = re.compile(r'(?i)\bperf[\w.}"-]{0,40} +stat +-[a-z-]')
+# Not a comment: the row of a thread whose name starts with #.
+_HASH_THREAD = re.compile(r"#.{0,14}-\d{1,9}\D{1,40}(?:\d|not )")
 _COUNT = re.compile(r"\d|<not ")
 
 
@@ -95,14 +99,18 @@ class _Reader:
             event, self._above = self._totals.events[above], above
             event.running_percent = min(event.running_percent, share)
             return True
-        if line.startswith("#") or not _COUNT.search(line):
+        if (line.startswith("#") and not _HASH_THREAD.match(line)) or not _COUNT.search(line):
             return _JSON not in line
+        if "stat " in line and _COMMAND.search(line):
+            return True
         if "seconds" in line and (seconds := _SECONDS.match(line)):
             if seconds[3].startswith("time"):
                 self._open_blocks = max(0, self._open_blocks - 1)
                 self._totals.end_run(float(f"{seconds[1]}.{seconds[2] or 0}"))
             return True
         row = self._parse(line)
+        if line.startswith("#") and not (row and row.certain):
+            return _JSON not in line
         if not ended and self._is_cut(line, row):
             self._totals.note("it is cut short in the middle of a row")
         elif row:

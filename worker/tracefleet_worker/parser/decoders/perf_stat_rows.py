@@ -32,7 +32,7 @@ _GAP = "<not (?:counted|supported)>"
 _MARKS = ".,'\u2019\u066b\u066c\xa0\u2009\u202f\ufffd"
 # An id that the kernel does not tell is -1.
 _GROUP = r"S-?\d{1,5}(?:-[A-Z]{1,3}-?\d{1,5}){0,4}|N\d{1,5}"
-_ONE = r"CPU\d{1,5}|.{1,32}?-\d{1,9}"
+_ONE = r"CPU\d{1,5}|.{1,32}?-\d{1,9}|-\d{1,9}"
 _DECIMAL = r"\d{1,30}(?:[.,\u066b]\d{1,20})?"
 _EXPONENT = r"(?:[eE][+-]?\d{1,2})?"
 _UNITS = {"msec", "ns", "us", "ms", "Joules", "MiB", "MB", "Bytes", "bytes", "C", "mWatts"}
@@ -54,6 +54,10 @@ _TEXT_COUNT = re.compile(
     rf"{_TEXT_TIME}(?:(?:(?:{_GROUP})\s+\d{{1,5}}|CPU\d{{1,5}})\s+)?(?:<not |\d\S*\s+[^\s(#%])"
 )
 _TEXT_METRIC = re.compile(rf"{_TEXT_TIME}(?:(?:(?:{_GROUP})\s+\d{{1,5}}|{_ONE})\s+)?#")
+# A thread's name is any 15 characters, so it may look like a count or a comment.
+_THREAD_ROW = re.compile(
+    rf"(?P<time>{_TIME}\s+)?(?P<thread>.{{0,15}}-\d{{1,9}})(?P<rest>\s{{2,}}(?:<not |\d).*)"
+)
 _HEADING = re.compile(r"[A-Z][a-z]\w*")
 _RUNNING = re.compile(rf"[(\[](?:scaled from)? *({_DECIMAL})%[)\]]")
 _TEXT_END = re.compile(r"\s(?:#|<[-=]|\( *\+-|[(\[] *\d|\(scaled)")
@@ -100,6 +104,14 @@ def json_row(line: str) -> Row | None:
 
 def text_row(line: str, *, expected: bool) -> Row | None:
     """Outside a block, where no row is `expected`, only one that cannot be prose is taken."""
+    if (thread := _THREAD_ROW.fullmatch(line)) and not re.fullmatch(_GROUP, thread["thread"]):
+        row = _text_row(f"{thread['time'] or ''}thread-0{thread['rest']}", expected=expected)
+        if row:
+            return row._replace(place=row.place + thread["thread"])
+    return None if line.startswith("#") else _text_row(line, expected=expected)
+
+
+def _text_row(line: str, *, expected: bool) -> Row | None:
     if not (match := _TEXT_ROW.fullmatch(line)):
         return None
     rest = match["rest"]
@@ -137,7 +149,7 @@ def _text_words(words: list[str], gap: int) -> tuple[str, str, list[str]]:
 
 def further_share(line: str) -> float | None:
     """A row with several metrics has its running percentage on the line of the last."""
-    if "#" not in line or not _TEXT_METRIC.match(line):
+    if "#" not in line or not _TEXT_METRIC.match(line) or _THREAD_ROW.match(line):
         return None
     running = _RUNNING.search(line)
     return _decimal(running[1]) if running else 100
@@ -203,9 +215,17 @@ class CsvRows:
             fields = line.split(separator)
             if len(fields) > 4 and not self._patterns[separator].metric.match(line):
                 timed = any(a and _PERCENT.fullmatch(b) for a, b in pairwise(fields[3:]))
-                if timed or any(field.strip() in events for field in fields):
+                if timed or _has_counted_event(fields, events):
                     return True
         return False
+
+
+def _has_counted_event(fields: list[str], events: Container[str]) -> bool:
+    """Whether an event stands where a row has it, and not in a list of events."""
+    return any(
+        field in events and (before in _UNITS or not re.search("[A-Za-z]", before))
+        for before, field in pairwise(field.strip() for field in fields)
+    )
 
 
 def _unquoted(line: str) -> str:

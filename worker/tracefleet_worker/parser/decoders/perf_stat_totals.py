@@ -9,6 +9,9 @@ from tracefleet_worker.parser.decoders.perf_stat_rows import NOT_COUNTED, Row
 EVENT_LIMIT = 10_000
 
 _NAMES_LIMIT = 2 << 20
+_USUAL_WIDTH = 1 << 48
+_ALL_ONES = {(1 << bits) - 1 for bits in (32, 36, 40, 44, 47)}
+_NARROWEST = min(_ALL_ONES)
 _CLOCK = re.compile(r"(?:task|cpu)-clock(?:-msecs|:\w+)?")
 
 
@@ -68,6 +71,7 @@ class Totals:
         elif hash(row.place) == self._first_places[row.event]:
             event.copies += 1
         event.total += row.value
+        event.stuck += _is_stuck(row.value, row.unit)
         event.running_percent = min(event.running_percent, row.running_percent)
         # One run's duration is printed again for each CPU, cgroup or metric that uses it.
         if row.event.startswith("duration_time") and row.value not in (0, self._duration):
@@ -81,6 +85,18 @@ class Totals:
             if isinstance(event.total, float):
                 event.total = round(event.total, 9)
         return round(self._seconds or self._durations / 1e9, 9) or None
+
+
+def _is_stuck(value: float, unit: str) -> bool:
+    """Whether a count is a counter's all ones, or a small count added to or taken from them."""
+    # perf gives memory controllers' counts, of 64 bytes each, in MiB.
+    count = value * (1 << 14) if unit == "MiB" else value
+    if count < _NARROWEST or unit not in ("", "MiB"):
+        return False
+    if count >= 1 << 62 or count in _ALL_ONES:
+        return True
+    nearest = round(count / _USUAL_WIDTH) * _USUAL_WIDTH
+    return nearest > 0 and abs(count - nearest) < 1 << 32
 
 
 def _unit(row: Row) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tracefleet_shared.text import counted
+from tracefleet_worker.parser.counts import Counts
 from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
@@ -21,7 +22,7 @@ def counters_counted(evidence: Evidence) -> Check:
         return not_applicable("no stage reads counters")
     faults = [fault for stage in counting for fault in stage.faults]
     faults += [
-        f"{stage.name} counted no event"
+        f"{stage.name} counted no event{_reasons(stage.counts)}"
         for stage in counting
         if not stage.faults and not (stage.counts and stage.counts.events)
     ]
@@ -30,6 +31,11 @@ def counters_counted(evidence: Evidence) -> Check:
         for name, counts in evidence.counts.items()
     ]
     return decided(faults, listed(found))
+
+
+def _reasons(counts: Counts | None) -> str:
+    reasons = list(dict.fromkeys(counts.gaps.values())) if counts else []
+    return f" ({listed(reasons, 3)})" if reasons else ""
 
 
 def workload_validation(evidence: Evidence) -> Check:

@@ -1,0 +1,100 @@
+"""A program's log, which may have lost its middle to the host's `log_limit`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+
+from tracefleet_shared.spec.units import show_size
+from tracefleet_worker.parser.decoders.lines import check_size, pieces
+from tracefleet_worker.parser.decoders.terminal import shown
+
+LOG_LIMIT = 1 << 30
+
+# A log is searched in blocks, which overlap so that a match may span lines anywhere.
+_BLOCK, _OVERLAP = 1 << 19, 1 << 13
+# Stands for the lost text, so that the edge of the gap does not pass for that of the log.
+_LOST = "\uffff"
+_LINE_ENDS = ("\n", "\r")
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    source: str
+    # Bytes that the host left out, by the run's record.
+    dropped: int = 0
+
+    @property
+    def loss(self) -> str:
+        return f"{show_size(self.dropped)} of the {self.source}'s output was left out of its log"
+
+    def lines(self) -> Iterator[str]:
+        return shown(self._pieces())
+
+    def start(self, pattern: str) -> Iterator[re.Match[str]]:
+        """The matches before the gap; all of them, if there is none."""
+        if not self.dropped:
+            return matches(pattern, self.lines())
+        return _clear_of_gap(pattern, chain(shown(self._before_gap()), [_LOST]))
+
+    def end(self, pattern: str) -> Iterator[re.Match[str]]:
+        """The matches after the gap; all of them, if there is none."""
+        if not self.dropped:
+            return matches(pattern, self.lines())
+        return _clear_of_gap(pattern, chain([_LOST + "\n"], shown(self._after_gap())))
+
+    @property
+    def _note(self) -> str:
+        """The line that the host writes in the gap, after a line end of its own."""
+        return f"[tracefleet: {self.dropped} bytes of output left out]\n"
+
+    def _pieces(self) -> Iterator[str]:
+        check_size(self.path, LOG_LIMIT)
+        with self.path.open("rb") as file:
+            yield from pieces(file, "utf-8")
+
+    def _before_gap(self) -> Iterator[str]:
+        """Without the line that the gap cuts."""
+        line: list[str] = []
+        for piece in self._pieces():
+            if piece == self._note:
+                return
+            if line and line[-1].endswith(_LINE_ENDS):
+                yield from line
+                line = []
+            # Of a line that is longer than a block, only the end is held back.
+            if len(line) > 8:
+                yield line.pop(0)
+            line.append(piece)
+
+    def _after_gap(self) -> Iterator[str]:
+        """Without the line that the gap cuts."""
+        rest = islice(dropwhile(self._note.__ne__, self._pieces()), 1, None)
+        return islice(dropwhile(lambda piece: not piece.endswith(_LINE_ENDS), rest), 1, None)
+
+
+def _clear_of_gap(pattern: str, lines: Iterable[str]) -> Iterator[re.Match[str]]:
+    return (match for match in matches(pattern, lines) if _LOST not in match[0])
+
+
+def matches(pattern: str, lines: Iterable[str]) -> Iterator[re.Match[str]]:
+    regex = re.compile(pattern, re.MULTILINE)
+    block: list[str] = []
+    size = start = 0
+    for line in lines:
+        block.append(line)
+        if (size := size + len(line)) < _BLOCK:
+            continue
+        text = "".join(block)
+        end = len(text) - _OVERLAP
+        resume = end
+        for match in regex.finditer(text, start):
+            if match.start() >= end:
+                break
+            resume = max(resume, match.end())
+            yield match
+        # What is kept before `start` lets `^` and look-behinds see what they would in the whole.
+        block, size, start = [text[resume - _OVERLAP :]], 0, _OVERLAP
+    yield from regex.finditer("".join(block), start)

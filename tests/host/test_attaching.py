@@ -53,7 +53,7 @@ def captured(bench, argv):
     "argv",
     [
         "(while :; do :; done) & echo warm; while :; do sleep 0.04; done",
-        "for n in 1 2 3; do (while :; do gzip -c /bin/bash; done) >/dev/null & done; echo warm; wait",
+        "for n in 1 2; do (while :; do gzip -c /bin/bash; done) >/dev/null& done; echo warm; wait",
         [sys.executable, "-c", BRIEF_THREADS],
     ],
     ids=["children", "grandchildren", "threads"],

@@ -6,10 +6,12 @@ too slow for a log. Here plain lines are only passed on.
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 LINE_LIMIT = 1 << 16
 # The size of the pty that a host gives to programs.
 _ROWS, _COLUMNS = 50, 200
+_BATCH = 128
 
 _CSI = r"(?:\x1b\[|\x9b)"
 # Colours, modes, character sets, titles, links and bells: all that leaves the text in place.
@@ -31,14 +33,16 @@ _ESCAPES = {"7": "s", "8": "u", "M": "A", "E": "E", "D": "B"}
 def shown(pieces: Iterable[str]) -> Iterator[str]:
     """The lines that the pieces leave on a terminal and in its scrollback."""
     screen, held = _Screen(), ""
-    for piece in pieces:
-        text, held = held + piece, ""
-        if len(piece) == LINE_LIMIT and (cut := _UNFINISHED.search(text, len(text) - 80)):
-            text, held = text[: cut.start()], cut[0]
-        screen.feed(text)
-        if screen.gone:
-            yield from screen.gone
-            screen.gone.clear()
+    pieces = iter(pieces)
+    while batch := list(islice(pieces, _BATCH)):
+        if held or not screen.take_plain(batch):
+            for piece in batch:
+                text, held = held + piece, ""
+                if len(piece) == LINE_LIMIT and (cut := _UNFINISHED.search(text, len(text) - 80)):
+                    text, held = text[: cut.start()], cut[0]
+                screen.feed(text)
+        yield from screen.gone
+        screen.gone.clear()
     screen.clear(at_end=True)
     yield from screen.gone
 
@@ -54,14 +58,20 @@ class _Screen:
         self._scrolled, self._saved = 0, (0, 0)
         self._returned = False
 
-    def feed(self, text: str) -> None:
-        if special := _SPECIAL.search(text):
-            text = _INERT.sub("", text).replace("\r\n", "\n")
-            special = _SPECIAL.search(text)
+    def take_plain(self, lines: list[str]) -> bool:
+        """Add whole lines with no codes below the others. False if they are anything else."""
+        text = "".join(lines)
         is_fresh = not (self._column or self._rows[-1]) and self._row == len(self._rows) - 1
-        if is_fresh and not special and text.endswith("\n"):
-            self._rows[-1] = text[:-1]
-            self._new_line()
+        if not is_fresh or text.count("\n") != len(lines) or _SPECIAL.search(text):
+            return False
+        self._rows[-1:] = text.split("\n")
+        self._row, self._returned = len(self._rows) - 1, False
+        self._scroll()
+        return True
+
+    def feed(self, text: str) -> None:
+        text = _INERT.sub("", text).replace("\r\n", "\n")
+        if text.endswith("\n") and self.take_plain([text]):
             return
         start = 0
         for move in _MOVE.finditer(text):
@@ -104,9 +114,14 @@ class _Screen:
         self._row, self._column, self._returned = self._row + 1, 0, False
         if self._row == len(self._rows):
             self._rows.append("")
-            if self._row == _ROWS:
-                self.gone.append("".join(self._rows.pop(0)) + "\n")
-                self._row, self._scrolled = self._row - 1, self._scrolled + 1
+            self._scroll()
+
+    def _scroll(self) -> None:
+        if (excess := len(self._rows) - _ROWS) > 0:
+            rows = self._rows[:excess]
+            self.gone += [f"{row if isinstance(row, str) else ''.join(row)}\n" for row in rows]
+            del self._rows[:excess]
+            self._row, self._scrolled = self._row - excess, self._scrolled + excess
 
     def _go(self, row: int, column: int) -> None:
         self._row, self._returned = min(max(row, 0), _ROWS - 1), False

@@ -26,8 +26,8 @@ from tracefleet_worker.parser.quantities.units import (
 Search = Callable[[str], Iterable[re.Match[str]]]
 
 _WITNESSES = 1000
-# A number that nothing on its line can add to. Most are, and a median may read a million.
-_ALONE = re.compile(r"(?<=[a-zA-Z:=] )\d{1,15}(?:\.(?:\d\d?|\d{4,15}))?(?=\n)")
+# A plain number after a label. Most are, and a median may read a million.
+_LABELLED = r"(?m)(?:^|(?<==)|(?<=[:=] )|(?<=[a-zA-Z]{4} ))\d{1,15}(?:\.\d{1,15})?"
 _WORD = r"[^\W\d_]+"
 _UNIT = re.compile(
     rf"(?P<gap>[ \t\xa0\u202f]{{0,3}})(?P<name>(?:[kKMG] (?={_WORD}/))?{_WORD}"
@@ -49,14 +49,15 @@ class MatchReader:
     def __init__(self, spec: MetricSpec, search: Search) -> None:
         self._spec, self._search = spec, search
         self._unit = unit_of(spec.unit)
+        self._plain = re.compile(rf"{_LABELLED}(?= ?(?:{re.escape(spec.unit)})?\n)")
         # The first unit that was printed for a metric that declares none.
         self._printed: tuple[str, Unit] | None = None
         # What had to be assumed, by the code of its warning.
         self.doubts: dict[str, str] = {}
 
     def value(self, match: re.Match[str]) -> float:
-        alone = self._spec.decimal != "," and _ALONE.match(match.string, match.start(1))
-        if alone and alone.end() == match.end(1):
+        plain = self._plain.match(match.string, match.start(1))
+        if plain and plain.end() == match.end(1) and self._needs_no_choice(match[1]):
             return float(match[1])
         found = Found(match)
         start, end = extent(found)
@@ -66,6 +67,11 @@ class MatchReader:
         if not math.isfinite(value := float(amount)):
             raise _no_number(match)
         return value
+
+    def _needs_no_choice(self, plain: str) -> bool:
+        if self._spec.decimal or plain[-4:-3] != ".":
+            return self._spec.decimal != ","
+        return "," not in self._own_marks | self._other_marks
 
     def _number(self, found: Found, start: int, end: int) -> Decimal:
         text = found.match.string[start:end]

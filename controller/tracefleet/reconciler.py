@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from tracefleet.links import Links
 from tracefleet.records import refresh_index
@@ -11,9 +11,10 @@ from tracefleet.settling import settle_step
 from tracefleet_shared import logs
 from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
 from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.messages import PARSER_QUEUE
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
-from tracefleet_shared.queue.rows import HostRow
+from tracefleet_shared.queue.rows import HostRow, Lane
 
 PERIOD = 0.5
 _INDEX_STEP = 500
@@ -49,6 +50,7 @@ class Reconciler:
         self._contact = Contact()
         self._woken: dict[str, float] = {}
         self._indexed: dict[str, int] = {}
+        self._damaged: set[str] = set()
         self.failovers = 0
 
     def run(self, stop: threading.Event) -> None:
@@ -58,9 +60,24 @@ class Reconciler:
             threading.Thread(target=_repeat, args=(step, activity, stop), daemon=True).start()
         _repeat(self._watch, "reconciling", stop)
 
+    @contextmanager
+    def _apart(self, work: str) -> Iterator[None]:
+        """Log once that the ledger fails on this piece of work, and go on with the others."""
+        try:
+            yield
+        except LedgerError as error:
+            if work not in self._damaged:
+                logs.error(f"{work} failed", error=str(error))
+            self._damaged.add(work)
+        else:
+            self._damaged.discard(work)
+
     def _ping(self) -> None:
         try:
-            self._contact.confirm(self._links.ledger.connection.server_id(), time.monotonic())
+            connection = self._links.ledger.connection
+            # A server that answers but takes no write takes no heartbeat either.
+            connection.check_writable()
+            self._contact.confirm(connection.server_id(), time.monotonic())
         except UnreachableError:
             self._contact.lost()
             raise
@@ -69,7 +86,8 @@ class Reconciler:
         hosts = self._links.ledger.hosts()
         for host in hosts:
             if not host.alive and self._contact.seconds(time.monotonic()) * 1000 > host.ttl:
-                self._fail_over(host)
+                with self._apart(f"failing {host.name} over"):
+                    self._fail_over(host)
         self._wake([host for host in hosts if host.state == "idle"])
         self._resend_parses()
 
@@ -78,11 +96,21 @@ class Reconciler:
             self.failovers += 1
             logs.warning("failed over", host=host.name, run=run)
 
+    def _lanes(self) -> list[Lane]:
+        ledger, lanes = self._links.ledger, []
+        batches = ledger.open_batches()
+        with suppress(LedgerError):
+            return ledger.lanes(*batches)
+        for batch in batches:
+            with self._apart(f"reading the lanes of {batch}"):
+                lanes += ledger.lanes(batch)
+        return lanes
+
     def _wake(self, idle: list[HostRow]) -> None:
         ledger, now, woken = self._links.ledger, time.monotonic(), []
         if not idle:
             return
-        for lane in ledger.lanes(*ledger.open_batches()):
+        for lane in self._lanes():
             with suppress(InputError):
                 manifest = ledger.manifest(lane.batch)
                 woken += [h.name for h in idle if policy.suits(lane, manifest, h.name, h.advert)]
@@ -113,9 +141,10 @@ class Reconciler:
         batches = ledger.open_batches()
         # Deadlines first: they need no store.
         for batch in batches:
-            more |= ledger.sweep(batch)
+            with self._apart(f"sweeping {batch}"):
+                more |= ledger.sweep(batch)
         for batch in batches:
-            with suppress(InputError):
+            with self._apart(f"recording {batch}"), suppress(InputError):
                 more |= settle_step(self._links, batch)
         for batch in ledger.expire(self._keep):
             logs.info("expired from Redis", batch=batch)

@@ -18,21 +18,26 @@ def warning(event: str, **fields: object) -> None:
     _logger.warning(event, extra={"fields": fields})
 
 
+def error(event: str, **fields: object) -> None:
+    _logger.error(event, extra={"fields": fields})
+
+
 def exception(event: str, **fields: object) -> None:
     _logger.exception(event, extra={"fields": fields})
 
 
 class Outage:
-    """Logs a fault that is retried once when it begins and once when it ends."""
+    """Logs a fault that is retried when it begins, when its kind changes and when it ends."""
 
     def __init__(self, activity: str) -> None:
         self._activity = activity
+        self._kind: type[Exception] | None = None
         self.cause: str | None = None
 
     def failed(self, error: Exception) -> None:
-        if self.cause is None:
+        if self.cause is None or type(error) is not self._kind:
             warning(f"{self._activity} is held up", error=str(error))
-        self.cause = str(error)
+        self.cause, self._kind = str(error), type(error)
 
     def over(self) -> None:
         if self.cause is not None:

@@ -225,3 +225,10 @@ class Proxy:
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
+
+
+class MovingAddress(Proxy):
+    """As with DNS or a virtual IP: after `move`, open connections stay with the old server."""
+
+    def move(self, target):
+        self._target = target

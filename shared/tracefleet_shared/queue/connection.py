@@ -1,7 +1,8 @@
-"""The line to Redis: timeouts, the ledger's script, and errors that name no password."""
+"""The line to Redis: timeouts, failover, the ledger's script, and errors that name no password."""
 
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -9,28 +10,30 @@ from typing import Any
 import redis
 from redis import exceptions
 
-from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
+from tracefleet_shared.errors import TracefleetError, UnreachableError
+from tracefleet_shared.queue.address import Address
 from tracefleet_shared.settings import without_password
 from tracefleet_shared.stored import NewerFormatError
 
 LEDGER_VERSION = 1
 TIMEOUT = 4.0
 
-# How Redis begins the reply when it cannot serve us now, whatever the ledger holds. redis-py
-# drops the first word of those that it has a class for.
+# A client that only reads asks this often whether its server has become a replica.
+_ROLE_SECONDS = 1.0
+# redis-py has a class for some error replies; the rest are told by their first words.
+_START = r"(?:^|caused error: \(?['\"]?)"
+_DEMOTED = re.compile(_START + r"(?:UNBLOCKED|NOREPLICAS)\b")
 _REFUSAL = re.compile(
-    r"(?:^|caused error: )(?:(?:BUSY|MISCONF|NOREPLICAS|UNBLOCKED)\b"
-    r"|ACL failure|The user executing the script|Script killed|max number of clients"
-    r"|unknown command|DB index is out of range|SELECT is not allowed)"
+    _START + r"(?:BUSY|MISCONF|DENIED|ACL failure|The user executing the script|Script killed"
+    r"|unknown command|DB index is out of range|SELECT is not allowed)\b"
 )
 _REFUSALS = (
+    exceptions.AskError,
     exceptions.AuthenticationError,
     exceptions.AuthenticationWrongNumberOfArgsError,
     exceptions.ClusterError,
     exceptions.NoPermissionError,
     exceptions.NoScriptError,
-    exceptions.ReadOnlyError,
-    exceptions.AskError,
     exceptions.TryAgainError,
 )
 
@@ -45,6 +48,12 @@ class FullError(UnreachableError):
     """Redis is at its `maxmemory`, and refuses what would take more."""
 
 
+def is_demotion(error: BaseException) -> bool:
+    """Whether the server's reply says that it may no longer be the primary."""
+    known = isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError)
+    return known or bool(_DEMOTED.search(str(error)))
+
+
 def _script() -> str:
     return "".join(path.read_text() for path in sorted(_LUA.glob("*.lua")))
 
@@ -54,24 +63,17 @@ class Connection:
 
     def __init__(self, url: str, timeout: float = TIMEOUT) -> None:
         self.url, self.address = url, without_password(url)
-        try:
-            # The stubs make every reply "a value or an awaitable".
-            self.redis: Any = redis.Redis.from_url(
-                url,
-                protocol=2,
-                decode_responses=True,
-                socket_timeout=timeout,
-                socket_connect_timeout=TIMEOUT,
-            )
-            # An unknown option in the address shows only when a connection is made from it.
-            pool = self.redis.connection_pool
-            pool.connection_class(**pool.connection_kwargs)
-        except (ValueError, TypeError, redis.RedisError):
-            raise InputError(
-                f"{self.address!r} is not a Redis address; write redis://[user:password@]host:port/0"
-                " (rediss:// for TLS), with any / # ? @ in the password percent-encoded"
-            ) from None
+        options: dict[str, Any] = {"socket_connect_timeout": TIMEOUT} | Address.parse(url).options
+        options |= {
+            "protocol": 2,
+            "decode_responses": True,
+            # A shorter one would cut blocking reads off.
+            "socket_timeout": max(timeout, options.get("socket_timeout", 0)),
+        }
+        # The stubs make every reply "a value or an awaitable".
+        self.redis: Any = redis.Redis.from_pool(redis.ConnectionPool(**options))
         self._script = self.redis.register_script(_script())
+        self._ask_role_at = time.monotonic() + _ROLE_SECONDS
 
     def close(self) -> None:
         self.redis.close()
@@ -81,46 +83,76 @@ class Connection:
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            raise self._explain(error) from error
+            raise self.explain(error) from error
 
-    def _explain(self, error: Exception) -> TracefleetError:
-        if newer := re.search(r"NEWER (\d+)", str(error)):
+    def explain(self, error: BaseException) -> TracefleetError:
+        """Our error for one of redis-py's."""
+        # A server that does not know AUTH or HELLO repeats the password.
+        said = str(error).partition(", with args beginning with")[0]
+        if newer := re.search(r"NEWER (\d+)", said):
             return NewerFormatError(f"the ledger at {self.address}", int(newer[1]), LEDGER_VERSION)
         if isinstance(error, exceptions.OutOfMemoryError):
             return FullError(
                 f"Redis at {self.address} is full: it has reached its maxmemory; raise that, "
                 "cancel batches, or give the controller a shorter --keep"
             )
-        if isinstance(error, _REFUSALS) or _REFUSAL.search(str(error)):
-            return UnreachableError(f"Redis at {self.address} refused us: {error}")
+        if isinstance(error, _REFUSALS) or _REFUSAL.search(said) or is_demotion(error):
+            return UnreachableError(f"Redis at {self.address} refused us: {said}")
         if isinstance(error, redis.ResponseError):
             return LedgerError(
-                f"an operation on the ledger at {self.address} failed: {error}; Redis is up, so "
+                f"an operation on the ledger at {self.address} failed: {said}; Redis is up, so "
                 "either something else wrote to its tf:* keys or this is a bug in tracefleet"
             )
-        return UnreachableError(f"Redis at {self.address} is unreachable: {error}")
+        return UnreachableError(f"Redis at {self.address} is unreachable: {said}")
+
+    def _send(self, request: Callable[[], Any]) -> Any:
+        """A demoted server ran nothing, so ask again whichever server the address names now."""
+        with self.reaching():
+            try:
+                return request()
+            except redis.ResponseError as error:
+                if not is_demotion(error):
+                    raise
+            self._reconnect()
+            return request()
+
+    def _reconnect(self) -> None:
+        self.redis.connection_pool.disconnect(inuse_connections=False)
+
+    def _leave_a_replica(self) -> None:
+        """A replica refuses no read, and one that has lost its primary gives stale answers."""
+        if (now := time.monotonic()) >= self._ask_role_at:
+            self._ask_role_at = now + _ROLE_SECONDS
+            if (self.optional("INFO", "replication") or {}).get("role") == "slave":
+                self._reconnect()
 
     def run(self, operation: str, *arguments: str | bytes | float) -> Any:
         """One operation of the ledger's script."""
-        with self.reaching():
-            return self._script(args=[operation, *arguments])
+        return self._send(lambda: self._script(args=[operation, *arguments]))
 
     def read(self, *commands: tuple[object, ...]) -> list[Any]:
         """Several commands in one round trip."""
-        with self.reaching():
+
+        def request() -> Any:
             pipeline = self.redis.pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command)
-            return list(pipeline.execute())
+            return pipeline.execute()
+
+        self._leave_a_replica()
+        return list(self._send(request))
 
     def one(self, *command: str | bytes | float) -> Any:
-        with self.reaching():
-            return self.redis.execute_command(*command)
+        return self._send(lambda: self.redis.execute_command(*command))
 
     def optional(self, *command: str) -> Any:
         """None where a server or an ACL does not offer the command."""
         with self.reaching(), suppress(redis.ResponseError):
             return self.redis.execute_command(*command)
+
+    def check_writable(self) -> None:
+        """Raise what a write would raise. It changes nothing, since the key never exists."""
+        self.one("SET", "tf:never", "", "XX")
 
     def server_id(self) -> str:
         """Changes when Redis restarts."""

@@ -1,19 +1,19 @@
 """Celery. A message only wakes a worker, so losing or repeating one does no harm."""
 
-import ssl
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import quote
 
+import kombu
 import redis
 from celery import Celery
 from celery.app.trace import setup_worker_optimizations
 from kombu.exceptions import KombuError
 
-from tracefleet_shared.errors import UnreachableError
-from tracefleet_shared.queue.connection import TIMEOUT, Connection
+from tracefleet_shared.queue.address import Address
+from tracefleet_shared.queue.connection import TIMEOUT, Connection, is_demotion
 
 WAKE = "tracefleet.wake"
 PARSE = "tracefleet.parse"
@@ -30,41 +30,40 @@ def host_queue(host: str) -> str:
     return f"host.{host}"
 
 
-def _broker(url: str) -> dict[str, Any]:
-    """redis-py's address in Celery's terms. Left alone, Celery would not check a certificate."""
-    parts = urlsplit(url)
-    query = dict(parse_qsl(parts.query))
-    if parts.scheme == "unix":
-        login = parts.netloc or (f":{query['password']}@" if "password" in query else "")
-        return {
-            "broker_url": f"redis+socket://{login}{parts.path}?virtual_host={query.get('db', 0)}"
-        }
-    broker: dict[str, Any] = {"broker_url": parts._replace(query="").geturl()}
-    if parts.scheme == "rediss":
-        options: dict[str, Any] = {k: v for k, v in query.items() if k.startswith("ssl_")}
-        unchecked = options.get("ssl_cert_reqs", "").lower() == "none"
-        options["ssl_cert_reqs"] = ssl.CERT_NONE if unchecked else ssl.CERT_REQUIRED
-        named = options.get("ssl_check_hostname", "").lower() not in ("0", "false", "no")
-        broker["broker_use_ssl"] = options | {"ssl_check_hostname": named and not unchecked}
-    return broker
-
-
-def make_app(url: str) -> Celery:
-    app = Celery("tracefleet", set_as_current=False, fixups=[])
-    broker = _broker(url)
-    app.conf.update(
-        **broker,
-        # These two outrank CELERY_BROKER_URL, which may be another project's.
-        broker_read_url=broker["broker_url"],
-        broker_write_url=broker["broker_url"],
-        broker_transport_options={
+def _broker(address: Address) -> dict[str, Any]:
+    """The arguments of a kombu connection. Given the URL, kombu would read it its own way."""
+    options = address.options
+    if "host" in options:
+        place = {"transport": "redis", "hostname": options["host"], "port": options["port"]}
+    else:
+        place = {"hostname": f"redis+socket://{quote(options['path'])}"}
+    return place | {
+        "virtual_host": str(options["db"]),
+        "credential_provider": options["credential_provider"],
+        "ssl": address.tls,
+        "transport_options": {
             "global_keyprefix": _PREFIX,
-            "socket_timeout": TIMEOUT,
-            "socket_connect_timeout": TIMEOUT,
+            "socket_timeout": max(TIMEOUT, options.get("socket_timeout", 0)),
+            "socket_connect_timeout": options.get("socket_connect_timeout", TIMEOUT),
             "polling_interval": _IDLE_SECONDS,
             "ack_emulation": False,
             "priority_steps": [0],
         },
+    }
+
+
+def make_app(url: str) -> Celery:
+    broker = _broker(Address.parse(url))
+
+    class App(Celery):
+        # This also shuts out CELERY_BROKER_URL and its like, which may be another project's.
+        def connection_for_read(self, *_: Any, **__: Any) -> kombu.Connection:
+            return kombu.Connection(**broker)
+
+        connection_for_write = connection_for_read
+
+    app = App("tracefleet", set_as_current=False, fixups=[])
+    app.conf.update(
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_channel_error_retry=True,
@@ -121,18 +120,25 @@ class Messages:
 
     def _send(self, task: str, queue: str, arguments: list[str]) -> None:
         with self._lock:
-            try:
-                if self._producer is None:
-                    self._line = self._app.connection_for_write()
-                    self._line.ensure_connection(max_retries=0)
-                    self._producer = self._app.amqp.Producer(self._line, auto_declare=False)
-                self._app.send_task(
-                    task, arguments, queue=queue, producer=self._producer, ignore_result=True
-                )
-            except (KombuError, redis.RedisError, OSError) as error:
-                self._hang_up()
-                address = self._connection.address
-                raise UnreachableError(f"Redis at {address} is unreachable: {error}") from error
+            for last_try in (False, True):
+                try:
+                    self._publish(task, queue, arguments)
+                    break
+                except (KombuError, redis.RedisError, OSError) as error:
+                    self._hang_up()
+                    # kombu wraps redis-py's error in one of its own.
+                    cause = (error.__cause__ or error) if isinstance(error, KombuError) else error
+                    if last_try or not is_demotion(cause):
+                        raise self._connection.explain(cause) from error
+
+    def _publish(self, task: str, queue: str, arguments: list[str]) -> None:
+        if self._producer is None:
+            self._line = self._app.connection_for_write()
+            self._line.ensure_connection(max_retries=0)
+            self._producer = self._app.amqp.Producer(self._line, auto_declare=False)
+        self._app.send_task(
+            task, arguments, queue=queue, producer=self._producer, ignore_result=True
+        )
 
     def _hang_up(self) -> None:
         if self._line is not None:

@@ -1,23 +1,28 @@
 """Checks that Redis, the store and the hosts are what the promises assume."""
 
 import secrets
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Literal
 
 from tracefleet import progress
 from tracefleet.links import Links
 from tracefleet_shared import __version__
 from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.queue.connection import Connection, LedgerError
+from tracefleet_shared.store import Store
 
 if TYPE_CHECKING:
-    from tracefleet_shared.queue.connection import Connection
     from tracefleet_shared.store.s3 import S3Store
 
 Status = Literal["ok", "warn", "fail", "unreachable"]
 
 _OLDEST_REDIS = (7, 0)
 _SKEW_MS = 2000
+_RACES, _RACERS = 10, 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ def examine(links: Links) -> list[Check]:
                 checks.append(check)
         except UnreachableError as error:
             checks.append(Check(name, "unreachable", str(error)))
+        except LedgerError as error:
+            checks.append(Check("ledger", "fail", str(error)))
     return checks
 
 
@@ -48,13 +55,19 @@ def _queue(links: Links) -> Iterator[Check]:
     yield from _workers(links)
 
 
-def _redis(connection: "Connection") -> Iterator[Check]:
+def _redis(connection: Connection) -> Iterator[Check]:
     server = connection.optional("INFO", "server") or {}
     if version := str(server.get("redis_version", "")):
         recent = tuple(map(int, version.split(".")[:2])) >= _OLDEST_REDIS
         yield _check("redis version", recent, version, f"{version}; 7.0 or later is needed")
     else:
         yield Check("redis version", "warn", "this server or user does not answer INFO")
+    try:
+        connection.check_writable()
+    except UnreachableError as error:
+        yield Check("redis writes", "fail", str(error))
+    else:
+        yield Check("redis writes", "ok", "accepted")
     for name, key, wanted, risk in (
         ("redis persistence", "appendonly", "yes", "a restart loses the queue"),
         ("redis fsync", "appendfsync", "always", "a crash can undo an accepted result"),
@@ -96,6 +109,7 @@ def _store(links: Links) -> Iterator[Check]:
         kept = not store.create(small, [b"second"]) and store.get(small) == b"first"
         lost = "the store overwrites an object that exists; it must honour If-None-Match"
         yield _check("store conditional create", kept, "an existing object is kept", lost)
+        yield _racing_creates(store)
         if store.url.startswith("s3:"):
             from tracefleet_shared.store.s3 import S3Store
 
@@ -104,6 +118,34 @@ def _store(links: Links) -> Iterator[Check]:
     finally:
         for key in (small, large):
             store.delete(key)
+
+
+def _racing_creates(store: Store) -> Check:
+    """A store may look for the key and then write it, with no lock around the two."""
+    fault = next(filter(None, (_race(store) for _ in range(_RACES))), None)
+    fair = f"one of {_RACERS} writers won each of {_RACES} races"
+    risk = "so a record can be overwritten; If-None-Match must be atomic (SeaweedFS: from 4.18)"
+    return _check("store racing creates", not fault, fair, f"{fault}, {risk}")
+
+
+def _race(store: Store) -> str | None:
+    """Create one key from several threads at once, and say what went wrong."""
+    key, start = f"doctor/{secrets.token_hex(8)}", threading.Barrier(_RACERS)
+    # All different: a writer that finds its own content there has won too.
+    contents = [f"racer {number}".encode() for number in range(_RACERS)]
+
+    def create(content: bytes) -> bool:
+        start.wait()
+        return store.create(key, [content])
+
+    try:
+        with ThreadPoolExecutor(_RACERS) as pool:
+            winners = [*compress(contents, pool.map(create, contents))]
+        if len(winners) != 1:
+            return f"{len(winners)} of {_RACERS} writers that raced for one key were told they won"
+        return None if store.get(key) == winners[0] else "a writer that lost a race was stored"
+    finally:
+        store.delete(key)
 
 
 def _s3(store: "S3Store", small: str, large: str) -> Iterator[Check]:

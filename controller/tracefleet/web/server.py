@@ -1,15 +1,20 @@
 """Serves the dashboard from a thread of the controller."""
 
+import asyncio
+import resource
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from tracefleet.links import Links
 from tracefleet.web.app import dashboard, is_loopback
 from tracefleet_shared.errors import InputError
+
+_MOST_CONNECTIONS = 256
 
 
 def _bind(listen: str) -> socket.socket:
@@ -24,14 +29,50 @@ def _bind(listen: str) -> socket.socket:
         raise InputError(f"--listen {listen}: {error.strerror}") from error
 
 
+def _capped(most: int) -> type[asyncio.Protocol]:
+    """HTTP that keeps `most` connections: a further one ends the oldest, an idle one if it can."""
+    held: dict[H11Protocol, None] = {}
+
+    class Capped(H11Protocol):
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            if len(held) >= most:
+                idle = (old for old in held if not old.cycle or old.cycle.response_complete)
+                oldest = next(idle, next(iter(held)))
+                del held[oldest]
+                oldest.transport.abort()
+            held[self] = None
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            held.pop(self, None)
+            super().connection_lost(exc)
+
+    return Capped
+
+
 @contextmanager
 def serving(links: Links, listen: str, metrics: Callable[[], bytes]) -> Iterator[None]:
     with _bind(listen) as listener:
         app = dashboard(links, metrics, loopback=is_loopback(listener.getsockname()[0]))
-        config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
+        # The reconciler needs files of this process too, to reach Redis and the store.
+        most = min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        config = uvicorn.Config(
+            app,
+            http=_capped(most),
+            # asyncio accepts this many at a time, before any of them is counted.
+            backlog=most // 8,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
+        while not server.started and thread.is_alive():
+            thread.join(0.01)
+        # The kernel's queue costs no files, and a short one would drop a burst of visitors.
+        listener.listen(socket.SOMAXCONN)
         try:
             yield
         finally:

@@ -16,7 +16,14 @@ Model = TypeVar("Model", bound=BaseModel)
 Location = Sequence[int | str]
 
 FILE_LIMIT = 32 << 20
+DEPTH_LIMIT = 32
 _SHOWN = 10
+_TOO_DEEP = f"nested deeper than the limit of {DEPTH_LIMIT} levels of keys, tables and lists"
+# One that is never closed matches too, so no text is searched twice.
+_STRING_OR_COMMENT = re.compile(
+    r"""(?s)"{3}.*?(?:"{3,5}|\Z)|'{3}.*?(?:'{3,5}|\Z)|"[^"\n]*"?|'[^'\n]*'?|#[^\n]*"""
+)
+_LONG_KEY = re.compile(rf"\.(?:[\w \t-]*\.){{{DEPTH_LIMIT - 1}}}")
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -40,10 +47,33 @@ _SYNTAX_HINTS = (
 
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, FILE_LIMIT)
+    if line := _line_of_long_key(text):
+        raise InputError(f"{path}: line {line} is {_TOO_DEEP}")
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        data = tomllib.loads(text)
+    except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}{_quote(text, error)}") from error
+    except RecursionError:
+        raise InputError(f"{path}: {_TOO_DEEP}") from None
+    if _too_deep(data):
+        raise InputError(f"{path}: {_TOO_DEEP}")
+    return data
+
+
+def _line_of_long_key(text: str) -> int | None:
+    """Found before parsing, since tomllib's time and memory grow with the square of its parts."""
+    unescaped = text.replace("\\\\", "__").replace('\\"', "__")
+    bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), unescaped)
+    key = _LONG_KEY.search(bare)
+    return bare.count("\n", 0, key.start()) + 1 if key else None
+
+
+def _too_deep(data: dict[str, Any]) -> bool:
+    level: list[Any] = [data]
+    for _ in range(DEPTH_LIMIT):
+        values = (v for outer in level for v in (outer.values() if type(outer) is dict else outer))
+        level = [value for value in values if isinstance(value, dict | list)]
+    return bool(level)
 
 
 def _quote(text: str, error: Exception) -> str:

@@ -1,8 +1,9 @@
 """Serves the dashboard from a thread of the controller."""
 
 import asyncio
-import resource
+import os
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -55,7 +56,8 @@ def serving(links: Links, listen: str, metrics: Callable[[], bytes]) -> Iterator
     with _bind(listen) as listener:
         app = dashboard(links, metrics, loopback=is_loopback(listener.getsockname()[0]))
         # The reconciler needs files of this process too, to reach Redis and the store.
-        most = min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        files = 512 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+        most = min(_MOST_CONNECTIONS, files // 4) if files > 0 else _MOST_CONNECTIONS
         config = uvicorn.Config(
             app,
             http=_capped(most),

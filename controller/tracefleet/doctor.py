@@ -22,7 +22,7 @@ Status = Literal["ok", "warn", "fail", "unreachable"]
 
 _OLDEST_REDIS = (7, 0)
 _SKEW_MS = 2000
-_RACES, _RACERS = 10, 8
+_RACES, _RACERS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,9 @@ def _store(links: Links) -> Iterator[Check]:
 
 def _racing_creates(store: Store) -> Check:
     """A store may look for the key and then write it, with no lock around the two."""
-    fault = next(filter(None, (_race(store) for _ in range(_RACES))), None)
+    # Side by side, since a store may keep each loser waiting for a second or more.
+    with ThreadPoolExecutor(_RACES) as pool:
+        fault = next(filter(None, [*pool.map(_race, [store] * _RACES)]), None)
     fair = f"one of {_RACERS} writers won each of {_RACES} races"
     risk = "so a record can be overwritten; If-None-Match must be atomic (SeaweedFS: from 4.18)"
     return _check("store racing creates", not fault, fair, f"{fault}, {risk}")

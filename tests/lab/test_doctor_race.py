@@ -36,7 +36,7 @@ class StoresTheLoser(FileStore):
 @pytest.mark.parametrize(
     ("kind", "status", "words"),
     [
-        (FileStore, "ok", "one of 8 writers won"),
+        (FileStore, "ok", "one of 4 writers won"),
         (LooksThenWrites, "fail", "were told they won"),
         (StoresTheLoser, "fail", "lost a race was stored"),
     ],

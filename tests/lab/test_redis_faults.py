@@ -11,6 +11,7 @@ from tests.harness.servers import MovingAddress, RedisServer
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.queue.connection import Connection, FullError, LedgerError
 from tracefleet_shared.queue.messages import Messages
+from tracefleet_shared.stored import NewerFormatError
 
 
 @pytest.fixture
@@ -75,6 +76,17 @@ def test_a_sender_of_messages_follows_a_failover(pair):
         fail_over(old, new, address)
         messages.parse("a.2")
     assert new.command("LLEN", "tf:celery:parsers") == 2
+
+
+def test_no_operation_is_answered_from_a_stale_replica(pair):
+    old, new, address = pair
+    with closing(Connection(address.url)) as line:
+        line.now()
+        fail_over(old, new, address, follows=False)
+        new.command("SET", "tf:version", 99)
+        # On the old server this would find nothing to do, and so write nothing to be refused.
+        with pytest.raises(NewerFormatError):
+            line.run("overdue_parses", 5)
 
 
 def test_no_host_is_failed_over_for_the_time_that_redis_was_read_only(real_redis, fleet):

@@ -38,6 +38,13 @@ _REFUSALS = (
 )
 
 _LUA = Path(__file__).with_name("lua")
+# An operation that writes nothing would be answered from a replica's stale data, say with "no
+# such job". On one line, so that errors keep the script's line numbers.
+_PRIMARY_ONLY = (
+    "do local info = ARGV[1] ~= 'now' and redis.pcall('INFO', 'replication') "
+    "if type(info) == 'string' and string.find(info, 'role:slave', 1, true) then "
+    "return redis.error_reply('READONLY it is a read only replica') end end "
+)
 
 
 class LedgerError(TracefleetError):
@@ -55,7 +62,7 @@ def is_demotion(error: BaseException) -> bool:
 
 
 def _script() -> str:
-    return "".join(path.read_text() for path in sorted(_LUA.glob("*.lua")))
+    return _PRIMARY_ONLY + "".join(path.read_text() for path in sorted(_LUA.glob("*.lua")))
 
 
 class Connection:
@@ -143,6 +150,9 @@ class Connection:
         return list(self._send(request))
 
     def one(self, *command: str | bytes | float) -> Any:
+        # A replica refuses BLPOP anyway, and a host in a measured window should send no more.
+        if command[0] != "BLPOP":
+            self._leave_a_replica()
         return self._send(lambda: self.redis.execute_command(*command))
 
     def optional(self, *command: str) -> Any:

@@ -168,3 +168,15 @@ def test_kernels_event_has_no_count_in_user_space(run, asked, printed, implied):
 def test_no_context_switch_is_a_count_when_the_kernel_was_counted(run):
     verdict = counting(run, csv_of(("context-switches", 0)), asking("context-switches"))
     assert metrics(verdict)["context-switches_rate"] == 0
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "#1 worker-41,120,,cycles,1,n/a,,",
+        "#VALUE!,120,,cycles,1,100.00,,",
+        "#a-4,7,,cycles,1,000,211,100.00,,",
+    ],
+)
+def test_damaged_row_that_starts_like_a_comment_is_named(inspected, row):
+    assert inspected(f"{row}\n{rows(('cycles', 7, 100))}")["problem"].startswith("line 1 ")

@@ -99,8 +99,10 @@ class _Reader:
             event, self._above = self._totals.events[above], above
             event.running_percent = min(event.running_percent, share)
             return True
-        if (line.startswith("#") and not _HASH_THREAD.match(line)) or not _COUNT.search(line):
+        if not _COUNT.search(line):
             return _JSON not in line
+        if line.startswith("#") and not _HASH_THREAD.match(line):
+            return False
         if "stat " in line and _COMMAND.search(line):
             return True
         if "seconds" in line and (seconds := _SECONDS.match(line)):
@@ -110,7 +112,7 @@ class _Reader:
             return True
         row = self._parse(line)
         if line.startswith("#") and not (row and row.certain):
-            return _JSON not in line
+            return False
         if not ended and self._is_cut(line, row):
             self._totals.note("it is cut short in the middle of a row")
         elif row:
@@ -163,6 +165,9 @@ class _Reader:
     def _pass_over(self, number: int, line: str) -> None:
         """Other text is no fault, but a row that is left out would make a total wrong."""
         in_block = self._open_blocks > 0
+        is_comment = line.startswith("#") and not _HASH_THREAD.match(line)
+        if is_comment and self._csv.known_row(line.lstrip("# ")):
+            return  # Someone has commented the row out.
         if (
             _JSON in line
             or self._csv.resembles(line, self._totals.events)
@@ -172,7 +177,7 @@ class _Reader:
             )
         ):
             self._totals.note(f"line {number} is not a row as perf writes it: {line[:120]}")
-        elif not self._layouts:
+        elif not self._layouts and not (is_comment and line.startswith("# ")):
             self._doubtful.append((number, line[:_LONGEST_ROW]))
 
     def _likeliest_layout(self) -> str | None:

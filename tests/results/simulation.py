@@ -61,6 +61,9 @@ SCENARIOS = [
     Scenario("unpaired, 2 repeats, 2 hosts", repeats=2, paired=False, hosts=2, quick=True),
     Scenario("unpaired, 3 repeats", repeats=3, paired=False, quick=True),
     Scenario("unpaired, 3 repeats, outliers", repeats=3, paired=False, outliers=0.05),
+    Scenario(
+        "unpaired, 4 repeats, 3 hosts, 5 % noise", repeats=4, paired=False, hosts=3, noise=0.05
+    ),
     Scenario("unpaired, 5 repeats, 10 % crash", repeats=5, paired=False, crashes=0.1),
     Scenario("unpaired, 10 repeats", paired=False),
     Scenario("unpaired, 30 repeats, outliers", repeats=30, paired=False, outliers=0.05),

@@ -55,8 +55,8 @@ def _with_totals(contrasts: Sequence[Contrast], failed: set[str]) -> Iterator[Co
             yield Contrast({}, own[0].baseline, candidate, [*before.values()], [*after.values()])
 
 
-def failure_rates(sides: Sides, simulated: bool, alpha: float) -> tuple[list[FailureRate], bool]:
-    """The rates where runs failed, and whether so many did that `alpha` was spent on them."""
+def failure_rates(sides: Sides, simulated: bool, alpha: float) -> list[FailureRate]:
+    """The rates where runs failed. `alpha` is the chance that any is called worse by mistake."""
     results = _first_results(sides.jobs, simulated)
     failed = {job.job for job in sides.jobs if job.job in results and not job.good}
 
@@ -67,7 +67,7 @@ def failure_rates(sides: Sides, simulated: bool, alpha: float) -> tuple[list[Fai
     pairs = [(count(contrast.before), count(contrast.after)) for contrast in contrasts]
     rose = proportions.rises(pairs, alpha)
     fell = proportions.rises([(after, before) for before, after in pairs], alpha)
-    rates = [
+    return [
         FailureRate(
             c.setting,
             Tally(c.baseline, before.runs, before.failed),
@@ -77,7 +77,6 @@ def failure_rates(sides: Sides, simulated: bool, alpha: float) -> tuple[list[Fai
         )
         for c, (before, after), more, fewer in zip(contrasts, pairs, rose, fell, strict=True)
     ]
-    return rates, proportions.can_rise(pairs, alpha)
 
 
 def _outcome(before: Count, after: Count, rose: bool, fell: bool) -> Outcome:

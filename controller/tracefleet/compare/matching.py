@@ -18,7 +18,7 @@ Design = Literal["paired", "within hosts", "across hosts"]
 # Pairing by repeat must find a partner for this share of the runs.
 _PAIRED_SHARE = 0.75
 # What hosts or a disturbance may add to an estimate, and noise to both of two pairs.
-_ALLOWANCE, _PAIRS_ALLOWANCE = 0.25, 0.05
+_ALLOWANCE, _PAIRS_ALLOWANCE = 0.25, 0.1
 # A larger gap between values is not taken for rounding.
 _LARGEST_TICK = 0.05
 
@@ -97,7 +97,7 @@ class Matched:
             least.append(min(sign * low, sign * high))
         if self.size < ENOUGH:
             least.append(sign * estimate - _ALLOWANCE * self.scale)
-        if len(self.differences) == 2:
+        if len(self.differences) == len(self.before) == len(self.after) == 2 and not self.unmatched:
             least.append(min(sign * d for d in self.differences) - _PAIRS_ALLOWANCE * self.scale)
         return sign * max(least)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from tracefleet.compare.answer import Change, Comparison, LeftOut, Outcome, Side
+from tracefleet.compare.answer import ENOUGH, Change, Comparison, LeftOut, Outcome, Side
 from tracefleet.compare.failures import failure_rates, shortages
 from tracefleet.compare.matching import Matched, Point, match
 from tracefleet.compare.sides import Contrast, Sides
@@ -16,9 +16,9 @@ from tracefleet_shared.errors import InputError, suggest
 
 # Keeps exp() and sums of squares finite.
 _LARGEST_LOG, _LARGEST = 700.0, 1e150
-# The gate's chance of error goes half to failed runs. When too few failed for that test to find
-# anything the metrics get this share, and the rest covers the rules for very few runs.
-_METRICS_SHARE = 0.9
+# The metrics' share of the gate's chance of error. When runs failed or are very few, the rest goes
+# to the rules for those; otherwise it is a margin.
+_WHOLE_SHARE, _SPLIT_SHARE = 0.9, 0.45
 _CONFOUNDED = (
     "no host ran both sides of some comparisons, so a difference may be the hosts'; "
     "`paired = true` in the batch file prevents that"
@@ -75,9 +75,10 @@ def compare(
     ]
     # Bonferroni: the chances that each interval misses add up to the one allowed.
     alpha = (1 - confidence) / max(sum(case.matched.size >= 2 for case in cases), 1)
-    rates, spent = failure_rates(sides, simulated, (1 - confidence) / 2)
-    judged = sum(bool(case.kind.better and case.matched.size) for case in cases)
-    gate_alpha = (1 - confidence) * (0.5 if spent else _METRICS_SHARE) / max(judged, 1)
+    rates = failure_rates(sides, simulated, (1 - confidence) / 2)
+    judged = [case.matched.size for case in cases if case.kind.better and case.matched.size]
+    share = _SPLIT_SHARE if rates or min(judged, default=0) < ENOUGH else _WHOLE_SHARE
+    gate_alpha = (1 - confidence) * share / max(len(judged), 1)
     changes = [_change(case, alpha, gate_alpha) for case in cases]
     warnings = [*sides.warnings, *_unlike(contrasts), *_set_aside(changes)]
     if any(_confounded(case.matched) for case in cases):

@@ -33,11 +33,6 @@ def _least_p(before: Count, after: Count) -> float:
     return mid_p(Count(total - most, before.runs), Count(most, after.runs))
 
 
-def can_rise(pairs: Sequence[tuple[Count, Count]], alpha: float) -> bool:
-    """Whether any pair has enough failures in all for `rises` to find something."""
-    return any(_least_p(*pair) <= alpha for pair in pairs)
-
-
 def rises(pairs: Sequence[tuple[Count, Count]], alpha: float) -> list[bool]:
     """For each pair, whether its second side fails more often; `alpha` is for all together.
 

@@ -19,8 +19,8 @@ from tracefleet_shared.queue import signals
 from tracefleet_shared.queue.rows import FINAL_STATES
 from tracefleet_shared.store import batches, layout
 
-# A restart of Redis does not end a wait.
-_OUTAGE_SECONDS = 5.0
+# How long a wait sits an outage out: at its start, and once it has had an answer.
+_FIRST_SECONDS, _OUTAGE_SECONDS = 5.0, 60.0
 _REPORT_SECONDS = 0.25
 
 
@@ -106,8 +106,8 @@ def _job_status(links: Links, batch: str, number: int, seen: View) -> JobStatus:
 def wait(
     links: Links, batch: str, timeout: float, on_progress: Callable[[BatchStatus], object] | None
 ) -> BatchStatus:
-    started = heard = time.monotonic()
-    report_at = 0.0
+    started = time.monotonic()
+    report_at, give_up = 0.0, started + _FIRST_SECONDS
     while True:
         now = time.monotonic()
         try:
@@ -122,9 +122,9 @@ def wait(
                 report_at = now + _REPORT_SECONDS
                 if on_progress:
                     on_progress(status(links, batch))
-            heard = now
+            give_up = max(min(now + _OUTAGE_SECONDS, started + timeout), now + _FIRST_SECONDS)
         except UnreachableError:
-            if time.monotonic() - heard > _OUTAGE_SECONDS:
+            if time.monotonic() > give_up:
                 raise
         time.sleep(min(0.01 + (now - started) / 200, 0.5))
 

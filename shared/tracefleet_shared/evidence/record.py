@@ -190,7 +190,7 @@ class RunRecord(Document):
     controls: list[ControlRecord] = []
     stages: list[StageRecord] = []
     noise: Noise | None = None
-    # Links, devices and the like that were removed before sealing.
+    # Links, devices and files past a limit, which were removed before sealing.
     dropped: list[str] = []
     # What the plan uses that the first release lacks; with any, the version is 2.
     features: list[str] = []

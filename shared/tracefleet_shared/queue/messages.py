@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 import kombu
 import redis
 from celery import Celery
 from celery.app.trace import setup_worker_optimizations
+from celery.exceptions import WorkerShutdown
+from celery.worker import state
 from kombu.exceptions import KombuError
 
 from tracefleet_shared.queue.address import Address
@@ -82,7 +84,7 @@ def make_app(url: str) -> Celery:
 def serve(
     url: str, queue: str, tasks: Mapping[str, Callable[..., None]], processes: int = 1
 ) -> None:
-    """Run a worker until a signal handler of the caller's raises WorkerShutdown."""
+    """Run a worker until a task or a signal handler of the caller's calls `stop`."""
     app = make_app(url)
     for name, handler in tasks.items():
         app.task(name=name, shared=False)(_as_function(handler))
@@ -97,6 +99,12 @@ def serve(
         without_heartbeat=True,
     )
     worker.start()
+
+
+def stop() -> NoReturn:
+    # Python drops an exception that is raised in a finalizer or a fork hook; the flag stays.
+    state.should_stop = 0
+    raise WorkerShutdown(0)
 
 
 def _as_function(handler: Callable[..., None]) -> Callable[..., None]:

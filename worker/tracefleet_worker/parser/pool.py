@@ -94,7 +94,7 @@ class Pool:
         """The first lets the bundle in hand be finished; one that is cut short is parsed again."""
         patient, self._stopping = self._busy and not self._stopping, True
         if not patient:
-            raise WorkerShutdown(0)
+            messages.stop()
 
     def _persist(self, job: str, action: Callable[[], Exception | None]) -> None:
         """Repeat `action` through outages. It gives the trouble for which it put the job back."""
@@ -120,7 +120,7 @@ class Pool:
                 self._outage.over()
                 self._pause = _FIRST_PAUSE
         if self._stopping:
-            raise WorkerShutdown(0)
+            messages.stop()
 
     def _parse(self, job: str) -> None:
         parser = secrets.token_hex(8)

@@ -24,7 +24,7 @@ from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.agent.reporting import Reporter, refusal
 from tracefleet_worker.host.agent.rests import Rests
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
-from tracefleet_worker.host.engine import holder, quarantine
+from tracefleet_worker.host.engine import holder, quarantine, removal
 from tracefleet_worker.host.engine.failure import (
     RunEnded,
     UnrecoveredError,
@@ -123,12 +123,13 @@ class Agent:
         self._left_over, self._caught_up = self._outbox.waiting(), True
 
     def _seal_left_over(self) -> None:
+        check = self._host.loop.check
         with suppress(UnrecoveredError):
-            ensure_recovered(self._host.state)
+            ensure_recovered(self._host.state, check)
         # A power cut can take the journal and leave the run. On a full disk it has to wait.
         for run, path in self._outbox.waiting().items():
             with suppress(OSError):
-                if not (path / SEAL).exists() and not seal_interrupted(path, BOTH_DIED, []):
+                if not (path / SEAL).exists() and not seal_interrupted(path, BOTH_DIED, [], check):
                     self._outbox.drop(run)
 
     def _who(self, operator: str = "tracefleet", what: str = "the worker") -> Holder:
@@ -145,6 +146,7 @@ class Agent:
         if not problem():
             return None
         with host.state.window.closed(host.loop.lock), suppress(UnreachableError):
+            removal.sweep(host.state, host.loop.check)
             retention.make_room(self._outbox, self._store, problem)
         return problem()
 
@@ -185,7 +187,7 @@ class Agent:
     def _take(self, lane: Lane) -> None:
         host = self._host
         with session(host, self._who()), turn(host):
-            ensure_recovered(host.state)
+            ensure_recovered(host.state, host.loop.check)
             self._heartbeat.report("")
             try:
                 claim = self._ledger.claim(lane, self._token)

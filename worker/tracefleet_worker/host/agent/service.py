@@ -8,7 +8,7 @@ from contextlib import suppress
 from celery.exceptions import WorkerShutdown
 
 from tracefleet_shared import logs
-from tracefleet_shared.errors import BusyError, UnreachableError
+from tracefleet_shared.errors import BusyError, TracefleetError, UnreachableError
 from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
@@ -133,7 +133,7 @@ class Service:
     def _on_stop(self) -> None:
         if self._idle:
             self._idle = False
-            raise WorkerShutdown(0)
+            messages.stop()
 
     def _on_beat(self, beat: Beat) -> None:
         if beat.standing == "unknown":
@@ -147,7 +147,7 @@ class Service:
             self._messages.wake([self._name])
 
     def _leave(self) -> None:
-        with suppress(UnreachableError):
+        with suppress(TracefleetError):
             self._reporter.flush()
             self._host.loop.settle(lambda: not self._shipper.behind(), _LAST_UPLOADS_SECONDS)
             self._ledger.leave()
@@ -160,5 +160,5 @@ def serve_host(host: Host, outbox: Outbox, redis_url: str, store_url: str) -> No
         who = Holder.now("tracefleet", "recovering")
         with suppress(BusyError), session(host, who), turn(host):
             joining.refuse_copied_journal(host)
-            ensure_recovered(host.state)
+            ensure_recovered(host.state, host.loop.check)
     Service(host, outbox, redis_url, store_url).run()

@@ -28,7 +28,7 @@ from tracefleet_shared.spec.manifest import Manifest
 def keys(kind, path):
     if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
         for name, field in kind.model_fields.items():
-            if not field.exclude_if:
+            if not hasattr(field.exclude_if, "feature"):
                 if kind.model_config["extra"] == "forbid":
                     yield f"{path}.{name}"
                 yield from keys(field.annotation, f"{path}.{name}")
@@ -100,6 +100,16 @@ def test_a_host_is_never_given_a_job_that_needs_what_its_release_lacks(fleet, fi
     wait_for(lambda: fleet.api.status(batch).finished)
     [verdict] = fleet.json(*first.command("tracefleet"), "verdicts", batch)
     assert (verdict["host"], verdict["earlier_attempts"]) == ("upgraded", [])
+
+
+def test_a_released_host_gets_no_job_that_sets_a_decimal_mark(fleet, first):
+    fleet.host("old", program=first.command("tracefleet-worker")), fleet.parser()
+    metrics = {"took": {"pattern": r"([\d,]+) s", "decimal": ","}}
+    batch = fleet.ready().submit(["echo", "2,468 s"], {"metrics": metrics})
+    assert "old lacks feature:decimal-mark" in fleet.api.status(batch).waiting[0]
+    fleet.host("new")
+    [verdict] = fleet.verdicts(batch)
+    assert (verdict.metrics["took"].value, verdict.earlier_attempts) == (2.468, [])
 
 
 def test_a_later_releases_run_is_read_unless_it_uses_something_new(shell, first, later):

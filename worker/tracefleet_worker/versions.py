@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tracefleet_shared import __version__
 
-ENGINE = "1"
-PARSER = "1"
+ENGINE = "2"
+PARSER = "2"
 
 
 @cache

@@ -103,7 +103,7 @@ def serve(
 
 def stop() -> NoReturn:
     # Python drops an exception that is raised in a finalizer or a fork hook; the flag stays.
-    state.should_stop = 0
+    state.should_stop = 0  # type: ignore[assignment]
     raise WorkerShutdown(0)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from tracefleet_shared.spec.features import Feature, added
 from tracefleet_shared.spec.fields import Regex, Spec
 from tracefleet_shared.spec.units import Duration
 
@@ -18,8 +19,8 @@ class MetricSpec(Spec):
     pick: Literal["first", "last", "median"] = "last"
     # Whose output to search; by default the workload's and, failing that, the load's.
     source: Literal["workload", "load"] | None = None
-    # The decimal mark, which settles 1,234 and 1.234. Unset, it is not stored.
-    decimal: Literal[".", ","] | None = Field(default=None, exclude_if=lambda mark: mark is None)
+    # The decimal mark, which settles 1,234 and 1.234.
+    decimal: Literal[".", ","] | None = added(Feature.DECIMAL_MARK, None)
 
     @model_validator(mode="after")
     def _one_group(self) -> Self:

@@ -17,6 +17,8 @@ _NEED = "feature:"
 class Feature(StrEnum):
     """The values are stored in jobs and runs, and never change."""
 
+    DECIMAL_MARK = "decimal-mark"
+
 
 @dataclass(frozen=True)
 class _Unused:

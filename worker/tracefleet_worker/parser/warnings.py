@@ -204,5 +204,5 @@ def _omitted(evidence: Evidence) -> Warnings:
         yield _warning(
             "files_dropped",
             len(record.dropped),
-            f"not regular files, and so not in the run: {listed(record.dropped, separator=', ')}",
+            f"left out, as special or past a limit: {listed(record.dropped, separator=', ')}",
         )

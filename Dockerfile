@@ -1,21 +1,33 @@
 # One image for the controller, the hosts and the parsers.
-FROM python:3.13-slim
+ARG PYTHON_IMAGE=python:3.13-slim
+# The same image with a site's mirrors, proxies or certificates added. Only packages leave its stage.
+ARG FETCH_IMAGE=$PYTHON_IMAGE
 
-# g++ records PTO kernels. perf is left out: Docker forbids it by default, and hosts sample procfs.
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends g++ zstd \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home bench
+FROM $FETCH_IMAGE AS fetch
+# g++ records PTO kernels, and socat is the gateway to S3. perf needs docker-compose.perf.yml.
+RUN mkdir -p /debs/partial \
+    && apt-get update \
+    && apt-get install -y --download-only --no-install-recommends -o Dir::Cache::archives=/debs \
+        g++ linux-perf socat zstd
+COPY . /src
+RUN pip wheel --no-cache-dir --wheel-dir /packages -c /src/requirements.lock /src \
+    && mv /debs/*.deb /src/examples /src/deploy /packages
 
-COPY pyproject.toml requirements.lock README.md /src/
-COPY shared /src/shared
-COPY controller /src/controller
-COPY worker /src/worker
-RUN pip install --no-cache-dir -c /src/requirements.lock /src && rm -rf /src
-
-COPY examples /examples
-COPY deploy/compose-host.toml /etc/tracefleet/compose-host.toml
-
-ENV AWS_EC2_METADATA_DISABLED=true
+# Few steps, and the large one last: some storage drivers walk the whole image at each.
+FROM $PYTHON_IMAGE
+ENV PATH=/opt/as-owner:$PATH AWS_EC2_METADATA_DISABLED=true
 WORKDIR /work
 CMD ["tracefleet", "--help"]
+COPY --from=fetch /packages /packages
+# Jobs cannot write bytecode, so it is made here, but not for the libraries' own tests.
+RUN DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /packages/*.deb \
+    && pip install --no-cache-dir --no-compile --no-index --no-deps /packages/*.whl \
+    && python -m compileall -q -j 0 -x '/(tests?|pip)/' /usr/local/lib/python3.?? \
+    && useradd --create-home bench \
+    && mv /packages/examples /examples \
+    && chmod -R a+rX /examples \
+    && install -D -m 644 -t /etc/tracefleet /packages/deploy/compose-host.toml \
+    && for name in tracefleet pto-sync pattern-trace; do \
+        install -D /packages/deploy/as-owner.sh /opt/as-owner/$name; \
+    done \
+    && rm -r /packages

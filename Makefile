@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c r
 # A lab is several processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint wheel-check chaos bench lock
+.PHONY: install demo test lint wheel-check compose-check chaos bench lock
 
 install: $(VENV)/.installed
 
@@ -30,6 +30,10 @@ wheel-check: $(VENV)/.installed-dev
 	$(PYTHON) -m venv "$$away/venv"; \
 	"$$away/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -c requirements.lock "$$away"/*.whl; \
 	cd "$$away"; XDG_STATE_HOME="$$away" venv/bin/tracefleet demo
+
+# The real containers, through work and faults. Needs a Docker engine.
+compose-check: $(VENV)/.installed-dev
+	$(BIN)/pytest -v -s -x --durations=3 tests/compose/check_lab.py $(ARGS)
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.harness.chaos $(ARGS)

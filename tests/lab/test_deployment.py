@@ -1,18 +1,28 @@
 """The ways to run a lab: the demo, `local up`, compose, and a hardened Redis."""
 
-import getpass
 import json
 import re
 import signal
 import sys
-import urllib.request
 from itertools import pairwise
+from pathlib import Path
 
 import psutil
 import pytest
+import redis
 
+from tests.compose.engine import find_compose
 from tests.harness.fleet import Fleet
-from tests.harness.machine import BIN, ROOT, alive, free_port, need, processes_naming, wait_for
+from tests.harness.machine import (
+    BIN,
+    ROOT,
+    alive,
+    free_port,
+    need,
+    processes_naming,
+    skip_or_fail,
+    wait_for,
+)
 from tests.harness.servers import RedisServer, S3Server
 
 
@@ -73,73 +83,44 @@ def test_an_interrupted_demo_leaves_no_process(shell, number):
     assert "Traceback" not in demo.log.read_text()
 
 
-def test_compose_is_valid_and_its_services_run_a_batch_as_local_processes(
-    shell, real_redis, real_s3
-):
-    config = shell.run(
-        need("docker-compose"), "-f", ROOT / "docker-compose.yml", "config", "--format", "json"
-    )
+def test_compose_is_valid_and_publishes_on_loopback_only(shell):
+    """What holds with no engine; `make compose-check` runs the containers."""
+    compose = find_compose() or skip_or_fail("needs Docker Compose 2 or later")
+    files = ("-f", ROOT / "docker-compose.yml", "-f", ROOT / "docker-compose.perf.yml")
+    config = shell.run(*compose, *files, "config", "--format", "json")
     services = json.loads(config.stdout)["services"]
-    assert all("healthcheck" in service for service in services.values())
-    assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {
-        "127.0.0.1"
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    # Engine 20.10 refuses it.
+    assert not any("start_interval" in service["healthcheck"] for service in services.values())
+    assert {name for name in services if "store" in services[name]["networks"]} == {
+        "s3",
+        "seaweedfs",
     }
-    assert {"--appendonly", "--requirepass"} <= set(services["redis"]["command"])
-    for line in (ROOT / "Dockerfile").read_text().splitlines():
-        assert not line.startswith("COPY") or all(
-            (ROOT / name).exists() for name in line.split()[1:-1]
-        )
+    assert [*services["seaweedfs"]["networks"]] == ["store"]
+    assert {"SYS_NICE", "SYS_ADMIN"} <= set(services["host-1"]["cap_add"])
+    assert Path(services["controller"]["volumes"][0]["source"]).is_dir()
 
-    # What Docker would provide: addresses, volumes, hostnames and the user that jobs run as.
-    port, keys = free_port(), services["seaweedfs"]["environment"]
-    swaps = {
-        f"redis://:{services['redis']['command'][-1]}@redis:6379/0": real_redis.url,
-        "seaweedfs:8333": f"127.0.0.1:{real_s3.port}",
-        "0.0.0.0:8787": f"127.0.0.1:{port}",
-        "127.0.0.1:8787": f"127.0.0.1:{port}",
-        "/var/lib/tracefleet-window": str(shell.folder),
-        keys["AWS_SECRET_ACCESS_KEY"]: real_s3.env["AWS_SECRET_ACCESS_KEY"],
-    }
 
-    def local(text):
-        for inside, here in swaps.items():
-            text = text.replace(inside, here)
-        return text
+@pytest.mark.parametrize("role", ["controller", "parser"])
+def test_a_unit_with_a_dynamic_user_keeps_its_scratch_on_disk(role):
+    lines = (ROOT / f"deploy/systemd/tracefleet-{role}.service").read_text().splitlines()
+    assert {"DynamicUser=yes", "PrivateTmp=yes"} <= set(lines)
 
-    def environment(name):
-        env = {key: local(value) for key, value in services[name]["environment"].items()}
-        if "TRACEFLEET_HOST_CONFIG" in env:
-            text = local(
-                (ROOT / "deploy" / env["TRACEFLEET_HOST_CONFIG"].rpartition("/")[2]).read_text()
-            )
-            text = text.replace("/var/lib/tracefleet", f"{shell.folder}/{name}").replace(
-                "bench", getpass.getuser()
-            )
-            named = f'name = "{services[name]["hostname"]}"\n{text}'
-            env["TRACEFLEET_HOST_CONFIG"] = str(shell.write(f"{name}.toml", named))
-        return env | {"AWS_ACCESS_KEY_ID": real_s3.env["AWS_ACCESS_KEY_ID"]}
 
-    def healthy(name):
-        check = map(local, services[name]["healthcheck"]["test"][1:])
-        return shell.start(*check, env=environment(name)).wait(60) == 0
-
-    assert not healthy("parser")
-    for wave in (["controller"], ["host-1", "host-2", "parser"]):
-        for name in wave:
-            shell.start(*map(local, services[name]["command"]), log=name, env=environment(name))
-        wait_for(lambda wave=wave: all(map(healthy, wave)), f"{wave} to be healthy", 120)
-
-    shell.env |= environment("controller")
-    batch = shell.json("tracefleet", "submit", ROOT / "examples/prefetch-simulated.toml", "--wait")[
-        "batch"
-    ]
-    assert [verdict["simulated"] for verdict in shell.json("tracefleet", "verdicts", batch)] == [
-        True
-    ] * 2
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as answer:
-        metrics = answer.read().decode()
-    assert "tracefleet_parsers 1.0" in metrics
-    assert 'tracefleet_jobs{state="queued"} 0.0' in metrics
+def test_the_shipped_acl_user_cannot_read_the_servers_secrets():
+    need("redis-server")
+    user = (ROOT / "deploy/redis.acl").read_text().splitlines()[1]
+    with (
+        RedisServer(user, "masterauth replica-secret") as server,
+        redis.Redis(
+            "127.0.0.1", server.port, username="tracefleet", password="CHANGE-ME"
+        ) as client,
+    ):
+        assert "replica-secret" not in str(client.info("everything"))
+        for pattern in ("masterauth", "requirepass", "*"):
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                client.config_get(pattern)
 
 
 def test_a_lab_works_over_tls_as_the_shipped_acl_user(shell):
@@ -172,7 +153,7 @@ def test_a_lab_works_over_tls_as_the_shipped_acl_user(shell):
         fleet.host(), fleet.parser()
         assert fleet.verdicts(fleet.ready().submit())[0].good
         checks = {check["name"]: check["status"] for check in fleet.json("tracefleet", "doctor")}
-        assert checks["redis fsync"] == "ok"
+        assert (checks["redis version"], checks["redis fsync"]) == ("ok", "warn")
         assert "CERTIFICATE" in fleet.run("tracefleet", "hosts", "--redis", url, status=69).stderr
 
 

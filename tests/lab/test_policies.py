@@ -1,23 +1,28 @@
 """The shipped bucket policies, enforced by a real server."""
 
+import json
 from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import pytest
 
 from tests.harness.machine import ROOT, wait_for
+from tests.harness.servers import S3Server
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.store import layout, open_store
+
+ROLES = sorted(path.stem for path in (ROOT / "deploy/policies").glob("*.json"))
+
+
+def policy(role, store_url):
+    bucket, prefix = store_url.removeprefix("s3://").split("/")
+    text = (ROOT / f"deploy/policies/{role}.json").read_text()
+    return text.replace("BUCKET", bucket).replace("PREFIX", prefix)
 
 
 @pytest.fixture
 def key_for(s3_fleet, real_s3):
-    bucket, prefix = s3_fleet.store_url.removeprefix("s3://").split("/")
-
-    def key(role):
-        policy = (ROOT / f"deploy/policies/{role}.json").read_text()
-        return real_s3.key_with(policy.replace("BUCKET", bucket).replace("PREFIX", prefix))
-
-    return key
+    return lambda role: real_s3.key_with(policy(role, s3_fleet.store_url))
 
 
 def test_a_lab_works_with_each_role_on_its_own_key(s3_fleet, key_for, redis_server):
@@ -42,6 +47,33 @@ def test_a_lab_works_with_each_role_on_its_own_key(s3_fleet, key_for, redis_serv
     assert len(fleet.json("tracefleet", "verdicts", batch)) == 5
     for command in (("audit",), ("fetch", batch, "out"), ("report", batch, "-o", "report.html")):
         fleet.run("tracefleet", *command)
+
+
+def test_only_the_controller_can_create_the_bucket():
+    """On moto, since SeaweedFS up to 4.44 lets nothing but `s3:*` create one."""
+    with S3Server(real=False) as moto, pytest.MonkeyPatch.context() as patch:
+        keys = {role: moto.key_with(policy(role, "s3://new/lab")) for role in ROLES}
+        # From here on moto enforces policies.
+        with closing(HTTPConnection("127.0.0.1", moto.port)) as line:
+            line.request("POST", "/moto-api/reset-auth", b"0")
+            assert line.getresponse().status == 200
+        made = set()
+        for role in ROLES:
+            for name, value in (moto.env | keys[role]).items():
+                patch.setenv(name, value)
+            with closing(open_store("s3://new/lab")) as store, suppress(UnreachableError):
+                store.make()
+                made.add(role)
+    assert made == {"controller"}
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_role_may_use_the_buckets_kms_key_as_it_reads_and_writes(role):
+    """No server here enforces these; the S3 API's reference names them."""
+    statements = json.loads(policy(role, "s3://bucket/lab"))["Statement"]
+    actions = {action for statement in statements for action in statement["Action"]}
+    assert "kms:Decrypt" in actions
+    assert ("kms:GenerateDataKey" in actions) == ("s3:PutObject" in actions)
 
 
 def test_each_role_can_write_what_it_must_and_no_more(s3_fleet, key_for, monkeypatch):

@@ -1,0 +1,1 @@
+"""The lab under docker compose: `make compose-check`."""

@@ -31,7 +31,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples" / "pto"
 REFUSED = 3
 # With what a parser has loaded by the time that it judges, an S3 client included.
 JUDGE = f"""
-import pathlib, sys, boto3, tracefleet_worker.parser.pool
+import pathlib, sys, boto3, tracefleet_worker.parser.pool.service
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.check import judge
 client = boto3.client("s3", "none", aws_access_key_id="none", aws_secret_access_key="none")

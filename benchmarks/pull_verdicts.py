@@ -19,7 +19,7 @@ from typing import Any
 from tests.harness.servers import S3Server
 from tests.harness.shell import Shell
 from tests.results import stores
-from tracefleet.records import refresh_index
+from tracefleet.results.records import refresh_index
 from tracefleet_shared.store import open_store
 
 

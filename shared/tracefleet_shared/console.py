@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -42,7 +43,7 @@ class Duration(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        from tracefleet_shared.spec.units import seconds
+        from tracefleet_shared.spec.syntax.units import seconds
 
         try:
             return 0.0 if value == "0" else seconds(value)
@@ -73,6 +74,15 @@ def pairs(assignments: tuple[str, ...], flag: str) -> dict[str, str]:
             raise InputError(f"{flag} {assignment}: write it as NAME=VALUE")
         found[name.strip()] = value
     return found
+
+
+def stop_on(*numbers: signal.Signals) -> threading.Event:
+    """An event that any of these signals sets."""
+    stop = threading.Event()
+    for number in numbers:
+        # From a thread: Event.set would deadlock in a handler that interrupts Event.wait.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
 
 
 def exit_status(action: Callable[[], object]) -> int:

@@ -26,6 +26,11 @@ def exception(event: str, **fields: object) -> None:
     _logger.exception(event, extra={"fields": fields})
 
 
+def held_up(activity: str, error: BaseException, *, traceback: bool) -> None:
+    fields = {"fields": {"error": str(error)}}
+    _logger.warning(f"{activity} is held up", extra=fields, exc_info=error if traceback else None)
+
+
 class Outage:
     """Logs a fault that is retried when it begins, when its kind changes and when it ends."""
 

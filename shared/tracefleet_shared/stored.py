@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tracefleet_shared import features
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.spec import features
 
 
 class NewerFormatError(InputError):

@@ -1,6 +1,7 @@
 """A lab upgrades one machine at a time, so releases must work side by side."""
 
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -143,3 +144,16 @@ def test_a_manifest_with_unknown_keys_is_read():
     manifest = json.loads(path.read_bytes())
     manifest["hosts"]["rack"] = manifest["template"]["icon"] = "x"
     assert Manifest.decode(json.dumps(manifest), "it") == Manifest.decode(path.read_bytes(), "it")
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *("bundles:Checked", "catalogue:StoredBatch", "compare.answer:Comparison"),
+        *("lab:HostStatus", "preview:Preview", "progress:BatchStatus", "submission:Submission"),
+    ],
+)
+def test_what_lab_returns_keeps_its_released_address(address):
+    kind = pkgutil.resolve_name(f"tracefleet.{address}")
+    assert getattr(sys.modules[kind.__module__], kind.__name__) is kind
+    assert sys.modules[kind.__module__].__name__ == kind.__module__

@@ -16,7 +16,7 @@ from tracefleet_shared.spec.batch import BatchFile
 from tracefleet_shared.spec.host import load_host
 from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.stored import NewerFormatError
-from tracefleet_worker.host.engine.journal import Entry
+from tracefleet_worker.host.engine.recovery.journal import Entry
 
 V1 = Path(__file__).with_name("v1")
 

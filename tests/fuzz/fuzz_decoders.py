@@ -23,12 +23,9 @@ with atheris.instrument_imports(include=["tracefleet_worker", "tracefleet_shared
     from tracefleet_shared.errors import InputError
     from tracefleet_shared.evidence import bundle
     from tracefleet_shared.stored import DamagedError
-    from tracefleet_worker.parser.decoders import (  # noqa: F401
-        packets,
-        perf_data,
-        perf_stat,
-        stream,
-    )
+    from tracefleet_worker.parser.decoders import packets, stream  # noqa: F401
+    from tracefleet_worker.parser.decoders.perf_data import decoder as perf_data  # noqa: F401
+    from tracefleet_worker.parser.decoders.perf_stat import decoder as perf_stat  # noqa: F401
     from tracefleet_worker.parser.inspection import inspect
 
 from tests.parser.perf_files import ID, USUAL, PerfFile

@@ -132,12 +132,12 @@ class Chaos:
             self.redis.command("DEL", *self._queues(), *self.redis.command("KEYS", "*_kombu*"))
 
     def repeat_messages(self):
-        links = self.fleet.api._links
+        connections = self.fleet.api._connections
         with suppress(UnreachableError):
             for run in list(promises.recorded_runs(self.fleet.folder))[-10:]:
-                links.messages.parse(run.rpartition(".")[0])
+                connections.messages.parse(run.rpartition(".")[0])
             for host in HOSTS * 3:
-                links.messages._send("tracefleet.wake", f"host.{host}", [])
+                connections.messages._send("tracefleet.wake", f"host.{host}", [])
 
     def store_down(self):
         self.store_line.cut()

@@ -15,14 +15,15 @@ from pathlib import Path
 
 from tests.harness.machine import ROOT, processes_naming, wait_for
 from tests.harness.shell import Shell
-from tracefleet_shared import ids, inputs
+from tracefleet_shared import ids
 from tracefleet_shared.evidence.seal import verify
+from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.host import load_host
 from tracefleet_shared.spec.template_file import TemplateFile
 from tracefleet_worker.flock import lock_file, try_lock
-from tracefleet_worker.host.engine.by_hand import run_experiment
-from tracefleet_worker.host.engine.guardian import guard
-from tracefleet_worker.host.engine.order import Order
+from tracefleet_worker.host.engine.recovery.guardian import guard
+from tracefleet_worker.host.engine.request import Request
+from tracefleet_worker.host.interactive import run_experiment
 
 # Polling and parsing repeat, and would crowd the steps that change something out of the sweep.
 _NO_STEP = ("procfs.py", "loop.py", "signals.py", "facts.py", "noise.py")
@@ -43,7 +44,7 @@ def _engine(host, file, victim, step):
             for pid in victims.get(victim, [os.getppid(), os.getpid()]):
                 os.kill(pid, signal.SIGKILL)
 
-    order = Order(
+    order = Request(
         file.plan({}),
         ids.new_run(ids.new_batch(), 1),
         "ada",

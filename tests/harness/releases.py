@@ -51,7 +51,7 @@ def later_release(folder):
         shutil.copytree(ROOT / package, folder / package)
     release, spec = Release(folder), "shared/tracefleet_shared/spec"
     release.edit(
-        f"{spec}/features.py", 'never change."""\n', 'never change."""\n    NICE = "nice"\n'
+        f"{spec}/../features.py", 'never change."""\n', 'never change."""\n    NICE = "nice"\n'
     )
     key = "    nice: int = features.added(features.Feature.NICE, 0)\n"
     release.edit(f"{spec}/plan.py", "class Workload(Load):\n", f"class Workload(Load):\n{key}")

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 from tests.harness.machine import alive
-from tracefleet_worker.host.engine.facts import cpu_identity, reserved_memory
+from tracefleet_worker.host.engine.system.facts import cpu_identity, reserved_memory
 
 ADDRESS = 0x1A4
 

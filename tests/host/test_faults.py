@@ -8,7 +8,7 @@ import pytest
 from tests.harness.killing import Sweep
 from tests.harness.machine import alive, wait_for
 from tests.harness.shell import engine_of
-from tracefleet_worker.host.engine import procfs
+from tracefleet_worker.host.engine.system import procfs
 
 NEVER = 10**9
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.harness.disks import on_small_disk
-from tracefleet_worker.host.agent.reporting import RETRIED
+from tracefleet_worker.host.agent.outcomes import RETRIED
 
 BYTES = "cat /dev/zero > ballast"
 INODES = "n=0; while true > $((n += 1)); do :; done"

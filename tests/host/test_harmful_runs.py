@@ -10,8 +10,8 @@ import pytest
 
 from tests.harness.machine import alive, wait_for
 from tests.harness.shell import engine_of
-from tracefleet_shared import inputs
-from tracefleet_worker.host.agent.reporting import RETRIED
+from tracefleet_shared.spec import inputs
+from tracefleet_worker.host.agent.outcomes import RETRIED
 
 STAGE = [{"name": "pmu", "collector": "pmu", "duration": "50ms"}]
 BACKTRACKS = f"echo {'a' * 60}; exec sleep 600"
@@ -103,7 +103,7 @@ def test_hard_linked_results_are_all_kept(bench):
     assert {(run["path"] / "output" / name).read_text() for name in ("one", "sub/two")} == {"7\n"}
 
 
-NO_SPARSE_LIMIT = "tracefleet_worker.host.engine.sifting.UNWRITTEN_LIMIT = 1 << 40"
+NO_SPARSE_LIMIT = "tracefleet_worker.host.engine.sealing.sieve.UNWRITTEN_LIMIT = 1 << 40"
 HUGE = 'echo 7 > "$1/result"; truncate -s 250G "$1/huge"'
 
 
@@ -113,7 +113,7 @@ def is_reading(process, name):
 
 def test_hashing_the_output_ends_with_the_timeout(bench):
     command = experiment_with(
-        NO_SPARSE_LIMIT, "tracefleet_worker.host.engine.deadline.EXTRA_SECONDS = 0"
+        NO_SPARSE_LIMIT, "tracefleet_worker.host.engine.sealing.deadline.EXTRA_SECONDS = 0"
     )
     template = bench.template(HUGE, "{{ run.output }}", workload={"timeout": 2})
     run = bench.outcome(bench.json(*command, "run", template, status=1))
@@ -123,7 +123,7 @@ def test_hashing_the_output_ends_with_the_timeout(bench):
 
 def test_a_signal_ends_the_hashing_of_the_output(bench):
     command = experiment_with(
-        NO_SPARSE_LIMIT, "tracefleet_worker.host.engine.deadline._STOP_SECONDS = 0"
+        NO_SPARSE_LIMIT, "tracefleet_worker.host.engine.sealing.deadline._STOP_SECONDS = 0"
     )
     process = bench.start(*command, "run", bench.template(HUGE, "{{ run.output }}"), "--json")
     wait_for(lambda: is_reading(process, "huge"), "the hashing")
@@ -152,7 +152,7 @@ def test_a_signal_ends_the_judging_of_a_sealed_run(bench):
 def test_a_signal_ends_a_long_removal_and_the_next_run_finishes_it(bench):
     slow = bench.write("bin/rm", f"#!/bin/sh\necho $$ > {bench.folder}/removing; exec sleep 600\n")
     slow.chmod(0o755)
-    command = experiment_with("tracefleet_worker.host.engine.deadline._STOP_SECONDS = 0")
+    command = experiment_with("tracefleet_worker.host.engine.sealing.deadline._STOP_SECONDS = 0")
     env = {"PATH": f"{slow.parent}:{bench.env['PATH']}"}
     process = bench.start(*command, "run", bench.template("touch $(seq 100)"), env=env)
     pid = int(wait_for(lambda: "".join(p.read_text() for p in bench.folder.glob("removing"))))

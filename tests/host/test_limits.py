@@ -10,8 +10,8 @@ import pytest
 from tests.harness.releases import first_release
 from tracefleet_shared.evidence import bundle, seal
 from tracefleet_shared.stored import DamagedError
-from tracefleet_worker.host.engine import sifting
-from tracefleet_worker.host.engine.sealing import OWN_BYTES, seal_run
+from tracefleet_worker.host.engine.sealing import sieve as sifting
+from tracefleet_worker.host.engine.sealing.sealer import OWN_BYTES, seal_run
 
 MODULES = {"bundle": bundle, "seal": seal}
 NAMES = [

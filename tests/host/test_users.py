@@ -19,7 +19,7 @@ import os, pwd, sys
 from tracefleet_worker.cli import experiment, trace_run
 for warm in (["run", "command", "--set", "command=true", "--dry-run"], ["templates"]):
     experiment.experiment.main(warm, standalone_mode=False)
-import tracefleet_worker.host.engine.by_hand, tracefleet_worker.host.engine.guardian
+import tracefleet_worker.host.interactive, tracefleet_worker.host.engine.recovery.guardian
 import tracefleet_worker.cli.verdict_text, tracefleet_worker.parser.qualify
 nobody = pwd.getpwnam("nobody")
 os.setgroups([]); os.setgid(nobody.pw_gid); os.setuid(nobody.pw_uid)

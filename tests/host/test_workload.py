@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness.machine import alive, need
-from tracefleet_worker.host.engine.output import CappedLog, MarkerSearch
+from tracefleet_worker.host.engine.process.output import CappedLog, MarkerSearch
 
 STAGE = [{"name": "pmu", "collector": "pmu", "duration": "50ms"}]
 READY = {"ready": {"marker": "^warm"}, "until": "stages"}

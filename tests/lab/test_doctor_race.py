@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tracefleet.doctor import examine
-from tracefleet.links import Links
+from tracefleet.connections import Connections
+from tracefleet.service.doctor import examine
 from tracefleet_shared.settings import Settings
 from tracefleet_shared.store.file import FileStore
 
@@ -42,11 +42,11 @@ class StoresTheLoser(FileStore):
     ],
 )
 def test_racing_creates(kind, status, words, redis_server, tmp_path):
-    links = Links(Settings.find(redis_url=redis_server.url))
-    links.store = store = kind(tmp_path)
-    checks = {check.name: check for check in examine(links)}
+    connections = Connections(Settings.find(redis_url=redis_server.url))
+    connections.store = store = kind(tmp_path)
+    checks = {check.name: check for check in examine(connections)}
     assert checks["store conditional create"].status == "ok"
     assert checks["store racing creates"].status == status
     assert words in checks["store racing creates"].detail
     assert store.list("doctor/") == {}
-    links.close()
+    connections.close()

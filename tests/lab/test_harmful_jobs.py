@@ -48,8 +48,9 @@ def test_jobs_that_would_hang_or_crash_the_engine_fail_once(fleet):
 
 def test_a_cancel_ends_a_search_for_the_marker_and_the_hashing_of_the_output(fleet):
     code = (
-        "from tracefleet_worker.host.engine import deadline, program, sifting\n"
-        "program._SEARCH_SECONDS, sifting.UNWRITTEN_LIMIT = 600, 1 << 40\n"
+        "from tracefleet_worker.host.engine import program\n"
+        "from tracefleet_worker.host.engine.sealing import deadline, sieve\n"
+        "program._SEARCH_SECONDS, sieve.UNWRITTEN_LIMIT = 600, 1 << 40\n"
         "deadline._STOP_SECONDS = 0\n"
         "from tracefleet_worker.cli.worker import main; main()"
     )

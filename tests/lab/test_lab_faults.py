@@ -12,11 +12,11 @@ from tests.harness.machine import alive, free_port, wait_for
 from tests.harness.servers import Proxy
 from tests.harness.shell import engine_of
 from tests.lab.test_steering import holding, waiting, workload_on
-from tracefleet.reconciler import Contact
+from tracefleet.service.reconciler import Contact
 from tracefleet_shared.evidence.seal import seal
 from tracefleet_shared.spec.host import load_host
 from tracefleet_shared.store import runs
-from tracefleet_worker.host.engine.state import State
+from tracefleet_worker.host.engine.system.state import State
 
 
 def local_runs(fleet, host="h1"):

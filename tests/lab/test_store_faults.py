@@ -108,7 +108,7 @@ def test_a_killed_parsers_scratch_is_removed_and_a_living_ones_is_not(fleet):
     (scratch := fleet.folder / "scratch").mkdir()
     env = {"TMPDIR": str(scratch)}
     hold = (
-        "import time; from tracefleet_worker.parser.scratch import scratch_folder\n"
+        "import time; from tracefleet_worker.parser.pool.scratch import scratch_folder\n"
         "with scratch_folder() as folder: (folder / 'big').touch(); time.sleep(600)"
     )
     living, killed = (fleet.start(sys.executable, "-c", hold, env=env) for _ in range(2))

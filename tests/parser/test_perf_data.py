@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from tests.parser.perf_files import CALLCHAIN, CPU, ID, IDENTIFIER, IP, TIME, USUAL, PerfFile
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.parser.decoders import perf_data, perf_records
+from tracefleet_worker.parser.decoders.perf_data import decoder as perf_data
+from tracefleet_worker.parser.decoders.perf_data import records as perf_records
 from tracefleet_worker.parser.inspection import inspect
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -11,7 +11,7 @@ from tests.parser.runs import gates, metrics, warnings
 from tests.parser.test_warnings_and_metrics import searched
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
-from tracefleet_worker.host.engine.output import CappedLog
+from tracefleet_worker.host.engine.process.output import CappedLog
 from tracefleet_worker.parser.decoders.terminal import LINE_LIMIT, shown
 from tracefleet_worker.parser.logs import matches
 from tracefleet_worker.parser.quantities.matched import MatchReader

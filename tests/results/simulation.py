@@ -5,9 +5,9 @@ import random
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from tracefleet.compare import measure, sides
-from tracefleet.snapshot import Snapshot
-from tracefleet.summary import Kind, Summary
+from tracefleet.answers.compare import measure, sides
+from tracefleet.answers.snapshot import Snapshot
+from tracefleet.answers.summary import Kind, Summary
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.spec.manifest import Manifest
 

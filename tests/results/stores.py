@@ -61,8 +61,14 @@ def documents(rows, name="test", batch=None, declared=None):
         jobs.append(job)
         if row.get("state") != "pending":
             made = {"run": ids.new_run(manifest.batch, number)} if row["capture"] else {}
-            verdicts.append(Verdict.model_validate(row | made | manifest.identity_of(job)))
+            verdicts.append(Verdict.model_validate(row | made | identity_of(manifest, job)))
     return manifest, jobs, verdicts
+
+
+def identity_of(manifest, job):
+    """The fields of a verdict that come from its batch."""
+    blank = Verdict.without_run(manifest, job, "done", "")
+    return blank.model_dump(include=blank.model_fields_set - {"state", "reason"})
 
 
 def put(store, rows, **about):

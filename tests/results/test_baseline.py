@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.results.stores import run, write
+from tests.results.stores import identity_of, run, write
 from tracefleet_shared import ids
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.spec.batch import BatchFile
@@ -44,7 +44,7 @@ def submitted(store, tmp_path):
         batches.write_manifest(store, manifest)
         for job in jobs:
             fields = run(100 if job.params["build"] == "old" else 70, job.host or "h1")
-            write(store, Verdict.model_validate(fields | manifest.identity_of(job)))
+            write(store, Verdict.model_validate(fields | identity_of(manifest, job)))
         return manifest.batch
 
     return put

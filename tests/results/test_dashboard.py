@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from tests.harness.machine import free_port, wait_for
 from tests.results.stores import FAILED, HOSTILE, documents, put, rate, run, sides
 from tracefleet import UnreachableError
-from tracefleet.links import Links
-from tracefleet.summary import Summary
-from tracefleet.web import cache, plots
+from tracefleet.answers.summary import Summary
+from tracefleet.connections import Connections
+from tracefleet.report import plots
+from tracefleet.web import cache
 from tracefleet.web.server import serving
 from tracefleet_shared.settings import Settings
 from tracefleet_shared.store import layout
@@ -46,8 +47,8 @@ def dashboard(store, redis_url=None):
         return SimpleNamespace(text=text, json=data, headers=answer.headers)
 
     with (
-        closing(Links(Settings(redis_url, store.url, None, "ada"))) as links,
-        serving(links, f"127.0.0.1:{port}", lambda: b"tracefleet_parsers 0\n"),
+        closing(Connections(Settings(redis_url, store.url, None, "ada"))) as connections,
+        serving(connections, f"127.0.0.1:{port}", lambda: b"tracefleet_parsers 0\n"),
     ):
         yield get
 

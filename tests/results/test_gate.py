@@ -5,7 +5,7 @@ from scipy import stats
 
 from tests.results.simulation import SCENARIOS, calibrate
 from tests.results.stores import FAILED, put, rate, run, sides
-from tracefleet.compare import proportions
+from tracefleet.answers.compare import proportions
 
 GATE = ("--fail-on-regression", "2%")
 CRASHED = FAILED | {"metrics": {}}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tracefleet.compare import intervals
+from tracefleet.answers.compare import intervals
 
 
 def sample(count):

@@ -2,8 +2,10 @@ import pytest
 import zstandard
 
 from tests.results.stores import put, run, write
-from tracefleet import InputError, Lab, UnreachableError, index, records, snapshot
-from tracefleet.quick_reads import quick_reader
+from tracefleet import InputError, Lab, UnreachableError
+from tracefleet.answers import snapshot
+from tracefleet.results import index, records
+from tracefleet.results.quick_reads import quick_reader
 from tracefleet_shared.store import layout, open_store
 
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tracefleet_shared.evidence.seal import SEAL, seal, verify
-from tracefleet_worker.host.engine.sealing import seal_run
+from tracefleet_worker.host.engine.sealing.sealer import seal_run
 
 NAMES = [
     "plain",

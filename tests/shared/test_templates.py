@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from tests.harness.machine import ROOT
 from tests.harness.shell import toml
+from tracefleet.cli.schemas import json_schema
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.schemas import json_schema
-from tracefleet_shared.spec import placeholders
 from tracefleet_shared.spec.host import load_host
 from tracefleet_shared.spec.params import typed
-from tracefleet_shared.spec.placeholders import Slot
 from tracefleet_shared.spec.plan import Plan
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.placeholders import Slot
+from tracefleet_shared.spec.syntax.units import seconds, size
 from tracefleet_shared.spec.template_file import BUILTIN, TemplateFile
-from tracefleet_shared.spec.units import seconds, size
 
 TEMPLATE = """\
 name = "内存 test"  # 注释

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.spec.reading import DEPTH_LIMIT, read_toml
+from tracefleet_shared.spec.syntax.reading import DEPTH_LIMIT, read_toml
 
 
 def dotted(parts, part="a", dot="."):

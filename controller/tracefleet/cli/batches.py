@@ -15,10 +15,10 @@ from tracefleet_shared.errors import TracefleetError
 from tracefleet_shared.text import counted, printable
 
 if TYPE_CHECKING:
+    from tracefleet.batches.preview import Preview
+    from tracefleet.batches.progress import BatchStatus
+    from tracefleet.batches.submission import Submission
     from tracefleet.lab import Lab
-    from tracefleet.preview import Preview
-    from tracefleet.progress import BatchStatus
-    from tracefleet.submission import Submission
 
 _CASES_SHOWN = 40
 _LOG_DELAY = "from the start of its measured window, the log comes with the verdict"
@@ -68,9 +68,9 @@ def plan(lab: "Lab", file: Path, assignments: tuple[str, ...], as_json: bool) ->
 
 
 def _print_preview(preview: "Preview") -> None:
-    from tracefleet.cli.table import print_table
-    from tracefleet_shared.spec.fields import as_text
-    from tracefleet_shared.spec.units import show_seconds
+    from tracefleet.cli.tables.plain import print_table
+    from tracefleet_shared.spec.syntax.fields import as_text
+    from tracefleet_shared.spec.syntax.units import show_seconds
 
     def hosts(names: list[str] | None) -> str:
         if names is None:
@@ -130,7 +130,7 @@ def status(lab: "Lab", batch: str | None, as_json: bool) -> None:
 
 def _print_status(found: "list[BatchStatus]") -> None:
     from tracefleet.cli.following import activity
-    from tracefleet.cli.table import print_table
+    from tracefleet.cli.tables.plain import print_table
 
     if not found:
         console.note("The queue is empty.")

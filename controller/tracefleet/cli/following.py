@@ -8,11 +8,11 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from tracefleet.cli.results import print_verdicts
+from tracefleet.batches.progress import BatchStatus
+from tracefleet.cli.tables.verdicts import print_verdicts
 from tracefleet.lab import Lab
-from tracefleet.progress import BatchStatus
 from tracefleet_shared import console
-from tracefleet_shared.spec.units import show_seconds
+from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_shared.text import one_line
 
 _LISTED = 100

@@ -17,7 +17,7 @@ names_argument = click.argument("names", nargs=-1, required=True, metavar="HOST.
 
 
 def _show(lab: "Lab", as_json: bool, names: tuple[str, ...] = ()) -> None:
-    from tracefleet.cli.table import print_table
+    from tracefleet.cli.tables.plain import print_table
 
     found = [host for host in lab.hosts() if host.name in names or not names]
     if as_json:

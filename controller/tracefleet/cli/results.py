@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,12 @@ import click
 
 from tracefleet.cli.options import with_lab
 from tracefleet_shared import console
-from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.errors import InputError
 from tracefleet_shared.text import counted
 
 if TYPE_CHECKING:
-    from tracefleet.bundles import Checked
     from tracefleet.lab import Lab
+    from tracefleet.results.bundles import Checked
     from tracefleet_shared.evidence.verdict import Verdict
 
 _LISTED_BATCHES = 20
@@ -42,21 +42,8 @@ class Percentage(click.ParamType[float]):
         return float(number) / 100
 
 
-def print_verdicts(verdicts: "Iterable[Verdict]", metrics: tuple[str, ...] = ()) -> None:
-    from tracefleet.cli.verdict_table import print_summaries
-    from tracefleet.summary import Summary, kinds_of
-
-    summaries = [Summary.of(verdict) for verdict in verdicts]
-    known = kinds_of(summaries)
-    for name in metrics:
-        if known and name not in known:
-            raise InputError(f"no run has the metric {name!r}; {suggest(name, known)}")
-    if summaries:
-        print_summaries(summaries, metrics)
-
-
 def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
-    from tracefleet.cli.table import print_table
+    from tracefleet.cli.tables.plain import print_table
 
     # One more tells whether the list is cut.
     listed = lab.batches(limit and limit + 1)
@@ -119,8 +106,9 @@ def verdicts(
 
     Exits 1 if one that it lists is not good. With no BATCH, lists the batches.
     """
-    from tracefleet.formats import FORMATS, as_junit
-    from tracefleet.selection import parameter_filter
+    from tracefleet.cli.tables.verdicts import print_verdicts
+    from tracefleet.results.export import FORMATS, as_junit
+    from tracefleet.results.selection import parameter_filter
 
     if as_json and form not in (None, "json"):
         raise InputError(f"--json and --format {form} ask for different things")
@@ -157,7 +145,7 @@ def verdicts(
 
 
 def _report_checks(checked: "list[Checked]", as_json: bool, done: str) -> int:
-    from tracefleet.cli.table import print_table
+    from tracefleet.cli.tables.plain import print_table
 
     counts = Counter(one.status for one in checked)
     if as_json:
@@ -221,7 +209,7 @@ def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
 @with_lab
 def compare(lab: "Lab", batch: str, tolerance: float | None, as_json: bool, **how: Any) -> int:
     """Tell what a parameter changes, or what changed since another batch."""
-    from tracefleet.cli.comparison_table import print_comparison
+    from tracefleet.cli.tables.comparison import print_comparison
 
     comparison = lab.compare(batch, **how)
     gate = None if tolerance is None else comparison.gate(tolerance)

@@ -1,5 +1,7 @@
 """`tracefleet controller` and `tracefleet doctor`."""
 
+import signal
+from contextlib import ExitStack
 from dataclasses import asdict
 
 import click
@@ -32,12 +34,24 @@ def controller(
     store_url: str | None,
 ) -> None:
     """Run the reconciler, and the dashboard when asked for."""
-    from tracefleet.controller import run_controller
+    from tracefleet.connections import Connections
+    from tracefleet.service.reconciler import Reconciler
+    from tracefleet_shared import logs
     from tracefleet_shared.settings import Settings
 
-    run_controller(
-        Settings.find(redis_url=redis_url, store_url=store_url), listen, keep, create_bucket
-    )
+    logs.set_up("controller")
+    connections = Connections(Settings.find(redis_url=redis_url, store_url=store_url))
+    connections.check(create_bucket=create_bucket)
+    reconciler, stop = Reconciler(connections, keep), console.stop_on(signal.SIGINT, signal.SIGTERM)
+    with ExitStack() as stack:
+        if listen is not None:
+            from tracefleet.service.metrics import LabMetrics
+            from tracefleet.web.server import serving
+
+            metrics = LabMetrics(connections, reconciler)
+            stack.enter_context(serving(connections, listen, metrics.text))
+        logs.info("ready", listen=listen)
+        reconciler.run(stop)
 
 
 @click.command()
@@ -46,12 +60,12 @@ def controller(
 @console.store_option
 def doctor(as_json: bool, redis_url: str | None, store_url: str | None) -> int:
     """Check that Redis, the store and the hosts are fit to be trusted."""
-    from tracefleet.cli.table import print_table
-    from tracefleet.doctor import examine
-    from tracefleet.links import Links
+    from tracefleet.cli.tables.plain import print_table
+    from tracefleet.connections import Connections
+    from tracefleet.service.doctor import examine
     from tracefleet_shared.settings import Settings
 
-    checks = examine(Links(Settings.find(redis_url=redis_url, store_url=store_url)))
+    checks = examine(Connections(Settings.find(redis_url=redis_url, store_url=store_url)))
     if as_json:
         console.say_json([asdict(check) for check in checks])
     else:

@@ -7,7 +7,7 @@ import click
 from tracefleet_shared import console
 from tracefleet_shared.errors import InputError
 
-_STARTERS = Path(__file__).parents[1] / "starters"
+_STARTERS = Path(__file__).with_name("starters")
 _PROGRAMS = (
     *("tracefleet", "tracefleet-worker", "experiment", "trace-status", "trace-run"),
     *("pattern-trace", "pto-sync"),
@@ -34,7 +34,7 @@ def init(folder: Path) -> None:
 @click.argument("kind", type=click.Choice(["template", "batch", "host", "verdict", "run"]))
 def schema(kind: str) -> None:
     """Print the JSON Schema of a kind of file, for editors and other tools."""
-    from tracefleet_shared.schemas import json_schema
+    from tracefleet.cli.schemas import json_schema
 
     console.say_json(json_schema(kind))
 

@@ -22,6 +22,7 @@ import psutil
 
 from tracefleet import local
 from tracefleet.local import Recipe, Running
+from tracefleet_shared.console import stop_on
 from tracefleet_shared.errors import BusyError, InputError, TracefleetError, UnreachableError
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.ledger import Ledger
@@ -209,10 +210,8 @@ def _stop_with_starter(stop: threading.Event) -> None:
 
 
 def main() -> None:
-    recipe, stop = Recipe.model_validate_json(sys.argv[1]), threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        # From a thread: Event.set would deadlock in a handler that interrupts Event.wait.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    recipe = Recipe.model_validate_json(sys.argv[1])
+    stop = stop_on(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     if recipe.attached:
         threading.Thread(target=_stop_with_starter, args=(stop,), daemon=True).start()
     supervisor = Supervisor(recipe, stop)

@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tracefleet.snapshot import Snapshot
-from tracefleet.summary import Summary
+from tracefleet.answers.snapshot import Snapshot
+from tracefleet.answers.summary import Summary
 from tracefleet.web import query
 from tracefleet.web.cache import Answer
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources

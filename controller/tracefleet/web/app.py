@@ -14,11 +14,11 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tracefleet.links import Links
+from tracefleet.connections import Connections
+from tracefleet.report.rendering import STATIC
 from tracefleet.web.api import Api, json_response
 from tracefleet.web.cache import Answer
 from tracefleet.web.pages import Pages, StillReading, page
-from tracefleet.web.rendering import STATIC
 from tracefleet.web.sources import Sources
 from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
 from tracefleet_shared.store import MissingError
@@ -82,8 +82,8 @@ def _error(request: Request, error: Exception) -> Response:
     return response
 
 
-def dashboard(links: Links, metrics: Callable[[], bytes], *, loopback: bool) -> ASGIApp:
-    sources = Sources(links)
+def dashboard(connections: Connections, metrics: Callable[[], bytes], *, loopback: bool) -> ASGIApp:
+    sources = Sources(connections)
 
     def health(_: Request) -> Response:
         answers: dict[str, Answer[Any]] = {

@@ -3,28 +3,15 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tracefleet import watching
-from tracefleet.lab import HostStatus
-from tracefleet.links import Links
-from tracefleet.progress import BatchStatus
+from tracefleet.batches import status
+from tracefleet.batches.progress import BatchStatus
+from tracefleet.connections import Connections
+from tracefleet.hosts import HostStatus
+from tracefleet.report.plots import Attempt
 from tracefleet_shared import ids
 from tracefleet_shared.queue.rows import TimelineEntry
 
 _FINISHED_BATCHES, _ATTEMPTS = 5, 400
-
-
-@dataclass(frozen=True)
-class Attempt:
-    run: str
-    batch: str
-    # The batch's, while the ledger knows it.
-    name: str | None
-    host: str
-    operator: str
-    started: datetime
-    # For one that is running, now.
-    ended: datetime
-    outcome: str
 
 
 @dataclass(frozen=True)
@@ -36,8 +23,8 @@ class Live:
     parsers: int
 
 
-def read_live(links: Links) -> Live:
-    ledger = links.ledger
+def read_live(connections: Connections) -> Live:
+    ledger = connections.ledger
     hosts, entries = ledger.hosts(), ledger.timeline(_ATTEMPTS)
     ended = {entry.run for entry in entries}
     for host in hosts:
@@ -57,7 +44,7 @@ def read_live(links: Links) -> Live:
     names = {row.batch: row.name for row in known}
     return Live(
         hosts=[HostStatus.of(host) for host in hosts],
-        queue=watching.overview(links, _FINISHED_BATCHES),
+        queue=status.overview(connections, _FINISHED_BATCHES),
         timeline=[_attempt(entry, names) for entry in entries],
         parsers=len(ledger.parsers()),
     )

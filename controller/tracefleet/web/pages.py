@@ -8,9 +8,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from tracefleet.web import plots, query
+from tracefleet.report import plots
+from tracefleet.report.rendering import render
+from tracefleet.web import query
 from tracefleet.web.cache import Answer
-from tracefleet.web.rendering import render
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources
 from tracefleet_shared.errors import UnreachableError
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from starlette.requests import Request
 
-from tracefleet.selection import Selection, parameter_filter
-from tracefleet.snapshot import Snapshot
-from tracefleet.summary import Summary
+from tracefleet.answers.snapshot import Snapshot
+from tracefleet.answers.summary import Summary
+from tracefleet.results.selection import Selection, parameter_filter
 from tracefleet_shared.errors import InputError
 
 _MOST_A_PAGE = 1000

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from tracefleet.links import Links
+from tracefleet.connections import Connections
 from tracefleet.web.app import dashboard, is_loopback
 from tracefleet_shared.errors import InputError
 
@@ -52,9 +52,9 @@ def _capped(most: int) -> type[asyncio.Protocol]:
 
 
 @contextmanager
-def serving(links: Links, listen: str, metrics: Callable[[], bytes]) -> Iterator[None]:
+def serving(connections: Connections, listen: str, metrics: Callable[[], bytes]) -> Iterator[None]:
     with _bind(listen) as listener:
-        app = dashboard(links, metrics, loopback=is_loopback(listener.getsockname()[0]))
+        app = dashboard(connections, metrics, loopback=is_loopback(listener.getsockname()[0]))
         # The reconciler needs files of this process too, to reach Redis and the store.
         files = 512 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
         most = min(_MOST_CONNECTIONS, files // 4) if files > 0 else _MOST_CONNECTIONS

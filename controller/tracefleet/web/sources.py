@@ -5,13 +5,13 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracefleet import catalogue, records, snapshot
-from tracefleet.catalogue import StoredBatch
-from tracefleet.links import Links
-from tracefleet.snapshot import Snapshot
+from tracefleet.answers.snapshot import Snapshot
+from tracefleet.connections import Connections
+from tracefleet.report.study import Study, study
+from tracefleet.results import catalogue, records, snapshots
+from tracefleet.results.catalogue import StoredBatch
 from tracefleet.web.cache import PAGE, PROGRAM, Answer, Kept, Shelf
 from tracefleet.web.live import Live, read_live
-from tracefleet.web.study import Study, study
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
@@ -44,10 +44,10 @@ class _Studied:
 
 
 class Sources:
-    def __init__(self, links: Links) -> None:
-        self._links, self._patience = links, PAGE
+    def __init__(self, connections: Connections) -> None:
+        self._connections, self._patience = connections, PAGE
         self._catalogue: catalogue.Catalogue | None = None
-        self._live = Kept[Live]("Redis", lambda _: read_live(links), 1)
+        self._live = Kept[Live]("Redis", lambda _: read_live(connections), 1)
         self._reachable = Kept[object](_STORE, lambda _: self._store.list("check/"), 2)
         self._listings = Shelf[Listing](_STORE, 16, 2)
         self._ids = Shelf[str](_STORE, 256, 2)
@@ -63,7 +63,7 @@ class Sources:
 
     @property
     def _store(self) -> Store:
-        return self._links.store
+        return self._connections.store
 
     def live(self) -> Answer[Live]:
         return self._live.get(self._patience)
@@ -84,7 +84,9 @@ class Sources:
         return self._ids.at(reference, lambda _: batches.resolve(self._store, reference))
 
     def _snapshot(self, batch: str) -> Kept[Snapshot]:
-        return self._snapshots.at(batch, lambda earlier: snapshot.take(self._store, batch, earlier))
+        return self._snapshots.at(
+            batch, lambda earlier: snapshots.take(self._store, batch, earlier)
+        )
 
     def batch(self, reference: str) -> Answer[Snapshot]:
         found = self._id(reference).get(self._patience)

@@ -7,8 +7,8 @@ None or empty when the run never got that far. Paths are relative to the run's d
 from datetime import datetime
 from typing import Literal, Self
 
+from tracefleet_shared import features
 from tracefleet_shared.evidence.verdict import Capture
-from tracefleet_shared.spec import features
 from tracefleet_shared.spec.plan import Plan
 from tracefleet_shared.stored import Document, Header, NewerFeatureError, Part
 
@@ -190,7 +190,7 @@ class RunRecord(Document):
     controls: list[ControlRecord] = []
     stages: list[StageRecord] = []
     noise: Noise | None = None
-    # Links, devices and files past a limit, which were removed before sealing.
+    # Connections, devices and files past a limit, which were removed before sealing.
     dropped: list[str] = []
     # What the plan uses that the first release lacks; with any, the version is 2.
     features: list[str] = []

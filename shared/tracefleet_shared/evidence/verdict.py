@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import ConfigDict
 
+from tracefleet_shared import ids
+from tracefleet_shared.spec.syntax.fields import Scalar
 from tracefleet_shared.stored import Document, Part
+
+if TYPE_CHECKING:
+    from tracefleet_shared.spec.manifest import Job, Manifest
 
 Capture = Literal["succeeded", "failed", "interrupted", "cancelled"]
 Integrity = Literal["valid", "invalid", "unsealed"]
@@ -14,7 +19,6 @@ Analysis = Literal["usable", "unusable", "not_run"]
 Result = Literal["clean", "faulty", "incomplete"]
 # "pending" is all that the store alone can tell of a job that has not finished.
 State = Literal["done", "cancelled", "abandoned", "pending"]
-Scalar = bool | int | float | str
 
 
 class Gate(Part):
@@ -123,6 +127,22 @@ class Verdict(Document):
     log_bytes: int | None = None
     retry_of: str | None = None
     earlier_attempts: list[EarlierAttempt] = []
+
+    @classmethod
+    def without_run(cls, manifest: "Manifest", job: "Job", state: State, reason: str) -> Self:
+        """A job's record with only what its batch tells of it."""
+        return cls(
+            batch=manifest.batch,
+            job=ids.job(manifest.batch, job.number),
+            state=state,
+            reason=reason,
+            repeat=job.repeat,
+            operator=manifest.operator,
+            template=manifest.template_name,
+            plan=job.plan,
+            params=job.params,
+            retry_of=ids.job(manifest.batch, job.retry_of) if job.retry_of else None,
+        )
 
     @property
     def usable(self) -> bool:

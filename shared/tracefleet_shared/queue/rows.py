@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracefleet_shared.evidence.verdict import EarlierAttempt
+from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_shared.stored import Part
 
 JobState = Literal["queued", "running", "uploading", "parsing", "done", "cancelled", "abandoned"]
@@ -133,6 +134,23 @@ class HostRow(Part):
         if self.obstacle and not self.run:
             return "busy" if self.obstacle.startswith("busy") else "blocked"
         return "running" if self.run else "idle"
+
+    @property
+    def detail(self) -> str:
+        """The state with its reason."""
+        match self.state:
+            case "drained":
+                return f"drained ({self.drained})"
+            case "reserved":
+                left = show_seconds((self.reserved_until - self.now) / 1000)
+                return f"reserved by {self.reserved_by} for another {left}"
+            case "silent":
+                return f"silent for {show_seconds((self.now - self.seen) / 1000)}"
+            case "busy":
+                return self.obstacle
+            case "blocked":
+                return f"blocked: {self.obstacle}"
+        return self.state
 
     @property
     def may_return(self) -> bool:

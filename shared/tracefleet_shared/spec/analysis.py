@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tracefleet_shared.spec.features import Feature, added
-from tracefleet_shared.spec.fields import Regex, Spec
-from tracefleet_shared.spec.units import Duration
+from tracefleet_shared.features import Feature, added
+from tracefleet_shared.spec.syntax.fields import Regex, Spec
+from tracefleet_shared.spec.syntax.units import Duration
 
 Percent = Annotated[float, Field(ge=0)]
 

@@ -11,13 +11,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_shared.evidence.verdict import Scalar
-from tracefleet_shared.spec.fields import Spec, Title, Word
 from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
-from tracefleet_shared.spec.reading import Location, fault_at, read_toml, validated
+from tracefleet_shared.spec.syntax.fields import Scalar, Spec, Title, Word
+from tracefleet_shared.spec.syntax.reading import Location, fault_at, read_toml, validated
+from tracefleet_shared.spec.syntax.units import Duration
 from tracefleet_shared.spec.template import Planner
 from tracefleet_shared.spec.template_file import TemplateFile, find_template
-from tracefleet_shared.spec.units import Duration
 
 JOB_LIMIT = 1_000_000
 # Even two cases fit a wrong seed for so many rounds only once in a million batches.

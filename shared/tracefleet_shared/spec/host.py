@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tracefleet_shared.errors import suggest
-from tracefleet_shared.spec import placeholders
-from tracefleet_shared.spec.fields import Argv, Env, Identifier, Name, NumberList, Spec, Word
 from tracefleet_shared.spec.params import Param
-from tracefleet_shared.spec.reading import read_toml, validated
-from tracefleet_shared.spec.units import Duration, Size
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.fields import Argv, Env, Identifier, Name, NumberList, Spec, Word
+from tracefleet_shared.spec.syntax.reading import read_toml, validated
+from tracefleet_shared.spec.syntax.units import Duration, Size
 
 SYSTEM_STATE_DIR = Path("/var/lib/tracefleet")
 # Where no administrator has made the other; every user must arrive at the same locks.

@@ -8,11 +8,9 @@ from typing import Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.verdict import Scalar, State, Verdict
-from tracefleet_shared.spec.fields import Name, Spec
 from tracefleet_shared.spec.plan import Plan
+from tracefleet_shared.spec.syntax.fields import Name, Scalar, Spec
 from tracefleet_shared.spec.template import Planner, Template
 from tracefleet_shared.stored import DamagedError, Document
 
@@ -103,19 +101,3 @@ class Manifest(Document):
         if plan is None or plan.digest != job.plan:
             raise InputError("this release makes another plan of the job than the submitter's did")
         return plan
-
-    def identity_of(self, job: Job) -> dict[str, object]:
-        """The fields of a verdict that come from the batch, whatever its run says."""
-        return {
-            "batch": self.batch,
-            "job": ids.job(self.batch, job.number),
-            "repeat": job.repeat,
-            "operator": self.operator,
-            "template": self.template_name,
-            "plan": job.plan,
-            "params": job.params,
-            "retry_of": ids.job(self.batch, job.retry_of) if job.retry_of else None,
-        }
-
-    def without_run(self, job: Job, state: State, reason: str) -> Verdict:
-        return Verdict.model_validate(self.identity_of(job) | {"state": state, "reason": reason})

@@ -8,8 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from tracefleet_shared.errors import suggest
-from tracefleet_shared.evidence.verdict import Scalar
-from tracefleet_shared.spec.fields import Spec, as_text
+from tracefleet_shared.spec.syntax.fields import Scalar, Spec, as_text
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}

@@ -7,12 +7,21 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tracefleet_shared import features
 from tracefleet_shared.errors import suggest
-from tracefleet_shared.evidence.verdict import Scalar
-from tracefleet_shared.spec import features
 from tracefleet_shared.spec.analysis import AnalysisSpec, MetricSpec
-from tracefleet_shared.spec.fields import Argv, Env, Name, NumberList, Regex, Spec, Title, Word
-from tracefleet_shared.spec.units import Duration
+from tracefleet_shared.spec.syntax.fields import (
+    Argv,
+    Env,
+    Name,
+    NumberList,
+    Regex,
+    Scalar,
+    Spec,
+    Title,
+    Word,
+)
+from tracefleet_shared.spec.syntax.units import Duration
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 

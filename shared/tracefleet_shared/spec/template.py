@@ -9,13 +9,12 @@ from pathlib import PurePath
 from typing import Any
 
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_shared.evidence.verdict import Scalar
-from tracefleet_shared.spec import placeholders
-from tracefleet_shared.spec.fields import Identifier, Spec, Title, as_text
 from tracefleet_shared.spec.params import Param
-from tracefleet_shared.spec.placeholders import RUN_NAMES, Slot
 from tracefleet_shared.spec.plan import Experiment, Input, Plan
-from tracefleet_shared.spec.reading import Location, fault_at, validated
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.fields import Identifier, Scalar, Spec, Title, as_text
+from tracefleet_shared.spec.syntax.placeholders import RUN_NAMES, Slot
+from tracefleet_shared.spec.syntax.reading import Location, fault_at, validated
 
 Values = Mapping[str, Scalar]
 Render = Callable[[Values], Any]

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from tracefleet_shared import inputs
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_shared.evidence.verdict import Scalar
-from tracefleet_shared.spec import params
-from tracefleet_shared.spec.fields import Identifier, Spec, Title
+from tracefleet_shared.spec import inputs, params
 from tracefleet_shared.spec.params import Param
 from tracefleet_shared.spec.plan import Input, Plan
-from tracefleet_shared.spec.reading import Location, fault_at, read_toml, validated
+from tracefleet_shared.spec.syntax.fields import Identifier, Scalar, Spec, Title
+from tracefleet_shared.spec.syntax.reading import Location, fault_at, read_toml, validated
 from tracefleet_shared.spec.template import TABLES, Planner, Template, param_path
 
 BUILTIN = Path(__file__).with_name("builtin")

@@ -3,8 +3,9 @@
 import hashlib
 from datetime import datetime
 
-from tracefleet_shared import ids, inputs
-from tracefleet_shared.spec.fields import composed
+from tracefleet_shared import ids
+from tracefleet_shared.spec import inputs
+from tracefleet_shared.spec.syntax.fields import composed
 
 BATCHES = "batches/"
 BUNDLES = "bundles/"

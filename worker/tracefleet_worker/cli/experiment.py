@@ -17,7 +17,7 @@ from tracefleet_worker.cli.host_options import host_config_from, host_option, wa
 if TYPE_CHECKING:
     from tracefleet_shared.spec.plan import Plan
     from tracefleet_worker.host.engine.host import Host
-    from tracefleet_worker.host.engine.order import Order
+    from tracefleet_worker.host.engine.request import Request
 
 # How long a signal lets the judging of a sealed run go on.
 _JUDGING_GRACE = 5.0
@@ -47,12 +47,13 @@ def run(
     as_json: bool,
 ) -> int:
     """Run TEMPLATE (a .toml file or a built-in) once, then print its verdict."""
-    from tracefleet_shared import ids, inputs
+    from tracefleet_shared import ids
     from tracefleet_shared.settings import Settings
+    from tracefleet_shared.spec import inputs
     from tracefleet_shared.spec.params import typed
     from tracefleet_shared.spec.template_file import TemplateFile, find_template
-    from tracefleet_worker.host.engine.guardian import guard
-    from tracefleet_worker.host.engine.order import Order
+    from tracefleet_worker.host.engine.recovery.guardian import guard
+    from tracefleet_worker.host.engine.request import Request
 
     config = host_config_from(host_config)
     file = TemplateFile(find_template(template, Path()))
@@ -65,7 +66,7 @@ def run(
     if dry_run:
         _print_plan(plan, as_json)
         return 0
-    order = Order(
+    order = Request(
         plan=plan,
         run=ids.new_run(ids.new_batch(), 1),
         operator=Settings.find().operator,
@@ -90,9 +91,9 @@ def _print_plan(plan: "Plan", as_json: bool) -> None:
         console.say(f"Digest: {plan.digest}")
 
 
-def _run_and_judge(host: "Host", order: "Order", wait: bool, as_json: bool) -> int:
-    from tracefleet_worker.host.engine.by_hand import run_experiment
+def _run_and_judge(host: "Host", order: "Request", wait: bool, as_json: bool) -> int:
     from tracefleet_worker.host.engine.failure import RunEnded
+    from tracefleet_worker.host.interactive import run_experiment
 
     made = run_experiment(host, order, wait)
     _leave_when_stopped(host, made.path)
@@ -153,7 +154,7 @@ def show(run: Path, as_json: bool) -> int:
 @console.json_option
 def templates(name: str | None, as_json: bool) -> None:
     """List the built-in templates, or print the one called NAME as a start for your own."""
-    from tracefleet_shared.spec.fields import as_text
+    from tracefleet_shared.spec.syntax.fields import as_text
     from tracefleet_shared.spec.template_file import TemplateFile, builtin_names, find_template
 
     files = [TemplateFile(find_template(n, Path())) for n in ([name] if name else builtin_names())]
@@ -161,7 +162,7 @@ def templates(name: str | None, as_json: bool) -> None:
         keys = {"name", "description", "params"}
         console.say_json([file.head.model_dump(include=keys, exclude_none=True) for file in files])
     elif name:
-        from tracefleet_shared.spec.reading import FILE_LIMIT
+        from tracefleet_shared.spec.syntax.reading import FILE_LIMIT
         from tracefleet_shared.text import read_text
 
         console.say(read_text(files[0].path, FILE_LIMIT).rstrip())
@@ -180,8 +181,8 @@ def templates(name: str | None, as_json: bool) -> None:
 def recover(force: bool, host_config: Path | None) -> int:
     """Restore what an earlier run left behind, and lift the quarantine."""
     from tracefleet_shared.settings import Settings
-    from tracefleet_worker.host.engine.by_hand import lift_quarantine
-    from tracefleet_worker.host.engine.guardian import guard
+    from tracefleet_worker.host.engine.recovery.guardian import guard
+    from tracefleet_worker.host.interactive import lift_quarantine
 
     def body(host: "Host") -> None:
         done = lift_quarantine(host, Settings.find().operator, force)

@@ -20,8 +20,8 @@ def trace_run(host_config: Path | None, wait: bool, command: tuple[str, ...]) ->
     running is ended with it.
     """
     from tracefleet_shared.settings import Settings
-    from tracefleet_worker.host.engine.by_hand import hold_session
-    from tracefleet_worker.host.engine.guardian import guard
+    from tracefleet_worker.host.engine.recovery.guardian import guard
+    from tracefleet_worker.host.interactive import hold_session
 
     config, operator = host_config_from(host_config), Settings.find().operator
     return guard(config, lambda host: hold_session(host, operator, command, wait), terminal=True)

@@ -17,7 +17,7 @@ from tracefleet_worker.cli.host_options import host_config_from, host_option
 @click.version_option(package_name="tracefleet")
 def trace_status(host_config: Path | None, as_json: bool) -> None:
     """Show this host now: session, lease, controls, collectors and versions."""
-    from tracefleet_worker.host.engine.status import host_status
+    from tracefleet_worker.host.status import host_status
 
     status = host_status(host_config_from(host_config))
     if as_json:
@@ -28,7 +28,7 @@ def trace_status(host_config: Path | None, as_json: bool) -> None:
 
 
 def _lines(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    from tracefleet_shared.spec.units import show_size
+    from tracefleet_shared.spec.syntax.units import show_size
 
     yield "Host", status["host"]
     yield "Session", status["session"]

@@ -30,10 +30,10 @@ def host(host_config: Path | None, redis_url: str | None, store_url: str | None)
     from tracefleet_shared import logs
     from tracefleet_shared.settings import Settings
     from tracefleet_worker.host.agent.outbox import Outbox
-    from tracefleet_worker.host.engine.environment import workload_user
-    from tracefleet_worker.host.engine.guardian import guard
     from tracefleet_worker.host.engine.host import Host
-    from tracefleet_worker.host.engine.state import State
+    from tracefleet_worker.host.engine.recovery.guardian import guard
+    from tracefleet_worker.host.engine.system.environment import workload_user
+    from tracefleet_worker.host.engine.system.state import State
 
     config = host_config_from(host_config)
     settings = Settings.find(redis_url=redis_url, store_url=store_url)
@@ -84,7 +84,7 @@ def parser(
     """Judge the lab's bundles and write their verdicts to the store."""
     from tracefleet_shared import logs
     from tracefleet_shared.settings import Settings
-    from tracefleet_worker.parser.pool import Pool
+    from tracefleet_worker.parser.pool.service import Pool
     from tracefleet_worker.window import Window
 
     settings = Settings.find(redis_url=redis_url, store_url=store_url)

@@ -9,7 +9,7 @@ from tracefleet_shared.evidence import packets
 from tracefleet_worker.parser.decoders import PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import ChannelSummary, Counters, StreamRun, Trace
 from tracefleet_worker.parser.decoders.lines import read_lines
-from tracefleet_worker.parser.decoders.perf_header import MAGICS
+from tracefleet_worker.parser.decoders.perf_data.header import MAGICS
 
 Description = dict[str, Any]
 

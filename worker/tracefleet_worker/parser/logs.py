@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
-from tracefleet_shared.spec.units import show_size
+from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_worker.parser.decoders.lines import check_size, pieces
 from tracefleet_worker.parser.decoders.terminal import shown
 

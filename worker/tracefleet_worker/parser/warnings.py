@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from tracefleet_shared.evidence.verdict import VerdictWarning
-from tracefleet_shared.spec.units import show_size
+from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_shared.text import counted, one_line
 from tracefleet_worker.parser.counts import Count
 from tracefleet_worker.parser.decoders import OPAQUE

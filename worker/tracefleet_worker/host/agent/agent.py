@@ -18,24 +18,30 @@ from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.store import Store
 from tracefleet_worker.host.agent import retention
 from tracefleet_worker.host.agent.attempt import Attempt
+from tracefleet_worker.host.agent.backoff import Rests
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.outbox import Outbox
-from tracefleet_worker.host.agent.reporting import Reporter, refusal
-from tracefleet_worker.host.agent.rests import Rests
+from tracefleet_worker.host.agent.outcomes import Reporter, refusal
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
-from tracefleet_worker.host.engine import holder, quarantine, removal
 from tracefleet_worker.host.engine.failure import (
     RunEnded,
     UnrecoveredError,
 )
-from tracefleet_worker.host.engine.holder import Holder
 from tracefleet_worker.host.engine.host import Host
-from tracefleet_worker.host.engine.order import Order
+from tracefleet_worker.host.engine.locks import holder
+from tracefleet_worker.host.engine.locks.holder import Holder
+from tracefleet_worker.host.engine.locks.session import session, turn
 from tracefleet_worker.host.engine.preflight import disk_problem
-from tracefleet_worker.host.engine.recovery import BOTH_DIED, ensure_recovered, seal_interrupted
+from tracefleet_worker.host.engine.recovery import quarantine
+from tracefleet_worker.host.engine.recovery.replay import (
+    BOTH_DIED,
+    ensure_recovered,
+    seal_interrupted,
+)
+from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.run import execute
-from tracefleet_worker.host.engine.session import session, turn
+from tracefleet_worker.host.engine.sealing import removal
 
 _RUNS_BEHIND = 2
 
@@ -224,7 +230,7 @@ class Agent:
 
         batch, job = ids.job_of(claim.run)[0], claim.job
         manifest = self._ledger.manifest(batch)
-        order = Order(
+        order = Request(
             plan=manifest.plan_of(job),
             run=claim.run,
             operator=manifest.operator,

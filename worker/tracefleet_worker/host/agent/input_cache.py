@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tracefleet_shared import inputs
 from tracefleet_shared.chunks import file_chunks
 from tracefleet_shared.durable import write_file
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.plan import Input, Plan
 from tracefleet_shared.store import Store, layout
 from tracefleet_worker.host.engine.failure import UnfitError

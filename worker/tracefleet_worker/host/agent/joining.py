@@ -9,8 +9,8 @@ from tracefleet_shared.queue import signals
 from tracefleet_shared.queue.host_ledger import HostLedger
 from tracefleet_shared.queue.rows import Advert
 from tracefleet_worker.host.agent.outbox import Outbox
-from tracefleet_worker.host.engine import holder
 from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.locks import holder
 
 
 def name_taken(name: str) -> InputError:

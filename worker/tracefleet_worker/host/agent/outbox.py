@@ -17,8 +17,8 @@ from tracefleet_shared.durable import sync, write_file
 from tracefleet_shared.errors import BusyError
 from tracefleet_worker.flock import lock_file, try_lock
 from tracefleet_worker.host.engine.failure import PreflightError
-from tracefleet_worker.host.engine.procfs import boot_id
-from tracefleet_worker.host.engine.state import State, user_name
+from tracefleet_worker.host.engine.system.procfs import boot_id
+from tracefleet_worker.host.engine.system.state import State, user_name
 
 # A worker that was just killed leaves its guardian or engine cleaning up.
 _PREDECESSOR_SECONDS = 10

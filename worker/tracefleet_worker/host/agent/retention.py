@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracefleet_shared.store import Store, runs
 from tracefleet_worker.host.agent.outbox import Outbox
-from tracefleet_worker.host.engine.removal import remove_tree
+from tracefleet_worker.host.engine.sealing.removal import remove_tree
 
 _INPUT_SECONDS = 86400
 

@@ -7,13 +7,12 @@ from contextlib import suppress
 
 from celery.exceptions import WorkerShutdown
 
-from tracefleet_shared import logs
+from tracefleet_shared import features, logs
 from tracefleet_shared.errors import BusyError, TracefleetError, UnreachableError
 from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_shared.queue.rows import Advert
-from tracefleet_shared.spec import features
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.store import open_store
 from tracefleet_worker.host.agent import joining
@@ -21,15 +20,15 @@ from tracefleet_worker.host.agent.agent import Agent
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.outbox import Outbox
-from tracefleet_worker.host.agent.reporting import Reporter
+from tracefleet_worker.host.agent.outcomes import Reporter
 from tracefleet_worker.host.agent.shipper import Shipper
-from tracefleet_worker.host.engine import perf_probe
-from tracefleet_worker.host.engine.environment import workload_user
-from tracefleet_worker.host.engine.facts import host_facts
-from tracefleet_worker.host.engine.holder import Holder
 from tracefleet_worker.host.engine.host import Host
-from tracefleet_worker.host.engine.recovery import ensure_recovered
-from tracefleet_worker.host.engine.session import session, turn
+from tracefleet_worker.host.engine.locks.holder import Holder
+from tracefleet_worker.host.engine.locks.session import session, turn
+from tracefleet_worker.host.engine.recovery.replay import ensure_recovered
+from tracefleet_worker.host.engine.system import perf_probe
+from tracefleet_worker.host.engine.system.environment import workload_user
+from tracefleet_worker.host.engine.system.facts import host_facts
 from tracefleet_worker.versions import host_versions
 
 _LAST_UPLOADS_SECONDS = 20.0

@@ -5,22 +5,19 @@ import traceback
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tracefleet_shared.durable import sync
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.evidence.record import EVENTS, OUTPUT, Outcome
-from tracefleet_shared.spec.units import show_size
-from tracefleet_worker.host.engine import quarantine
-from tracefleet_worker.host.engine.deadline import Deadline
+from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.removal import discard, is_folder, remove_tree
-from tracefleet_worker.host.engine.sealing import Sealer
-from tracefleet_worker.host.engine.sifting import Sieve
-from tracefleet_worker.host.engine.state import make_shared
-
-if TYPE_CHECKING:
-    from tracefleet_worker.host.engine.directory import Run
+from tracefleet_worker.host.engine.recovery import quarantine
+from tracefleet_worker.host.engine.run_state import Run
+from tracefleet_worker.host.engine.sealing.deadline import Deadline
+from tracefleet_worker.host.engine.sealing.removal import discard, is_folder, remove_tree
+from tracefleet_worker.host.engine.sealing.sealer import Sealer
+from tracefleet_worker.host.engine.sealing.sieve import Sieve
+from tracefleet_worker.host.engine.system.state import make_shared
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 # What the engine meets in a folder that a job has rearranged.
@@ -40,7 +37,7 @@ def outcome_of(error: Exception) -> Outcome:
     return RunEnded("engine_error", f"the engine failed: {error!r}", "interrupted").outcome
 
 
-def finish(run: "Run", error: Exception | None) -> None:
+def finish(run: Run, error: Exception | None) -> None:
     """Seal a run whose tree is dead. `error` is what cut it short."""
     host, record = run.host, run.record
     record.outcome, record.ended = _outcome(run, error), datetime.now(UTC)
@@ -61,14 +58,14 @@ def finish(run: "Run", error: Exception | None) -> None:
         quarantine.impose(host.state, faults)
 
 
-def _outcome(run: "Run", error: Exception | None) -> Outcome:
+def _outcome(run: Run, error: Exception | None) -> Outcome:
     stopped = isinstance(error, RunEnded) and error.outcome.capture != "failed"
     if not stopped and (what := _damage(run, error)):
         return RunEnded("run_damaged", f"the job removed or replaced {what}").outcome
     return outcome_of(error) if error else Outcome(capture="succeeded")
 
 
-def _damage(run: "Run", error: Exception | None) -> str | None:
+def _damage(run: Run, error: Exception | None) -> str | None:
     """What the engine needed and the job did away with."""
     if not is_folder(run.path):
         return "its run's folder"
@@ -87,7 +84,7 @@ def _damage(run: "Run", error: Exception | None) -> str | None:
     return None
 
 
-def _seal(run: "Run", deadline: Deadline) -> str:
+def _seal(run: Run, deadline: Deadline) -> str:
     discard(run.work, run.work.parent, deadline)
     _remake(run.path)
     sealer = Sealer(run.path, run.record, deadline)
@@ -106,7 +103,7 @@ def _seal(run: "Run", deadline: Deadline) -> str:
     return sealer.seal()
 
 
-def _note_sealing(run: "Run", kept: Sieve) -> None:
+def _note_sealing(run: Run, kept: Sieve) -> None:
     # Once the run is sifted, no file may be added to it.
     if EVENTS in kept.files:
         run.log("sealing", capture=run.record.outcome.capture, cause=run.record.outcome.cause)
@@ -126,7 +123,7 @@ def _remake(run: Path) -> None:
         run.chmod(0o755)
 
 
-def _filled_by_others(run: "Run", kept: Sieve) -> bool:
+def _filled_by_others(run: Run, kept: Sieve) -> bool:
     """The work folder has gone by now, so `kept` is all that the run still holds."""
     runs, work = run.rooms
 
@@ -141,7 +138,7 @@ def _filled_by_others(run: "Run", kept: Sieve) -> bool:
     return taken() and not run.host.loop.settle(lambda: not taken(), _FREEING_SECONDS)
 
 
-def _blame(run: "Run", kept: Sieve) -> None:
+def _blame(run: Run, kept: Sieve) -> None:
     """A full disk explains any failure, and a success may hide files that were cut short."""
     outcome = run.record.outcome
     if outcome.capture == "cancelled" or outcome.cause == "not_restored":

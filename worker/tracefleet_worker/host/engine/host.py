@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from tracefleet_shared.spec.host import HostConfig
-from tracefleet_worker.host.engine.loop import Loop
-from tracefleet_worker.host.engine.signals import Signals
-from tracefleet_worker.host.engine.state import State
+from tracefleet_worker.host.engine.process.loop import Loop
+from tracefleet_worker.host.engine.process.signals import Signals
+from tracefleet_worker.host.engine.system.state import State
 
 _PATIENCE = 1.0
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tracefleet_shared.evidence.record import LeaseRecord
-from tracefleet_worker.host.engine import controls, holder
-from tracefleet_worker.host.engine.directory import Run
+from tracefleet_worker.host.engine import controls
+from tracefleet_worker.host.engine.controls.control import Baseline
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.holder import Holder
-from tracefleet_worker.host.engine.journal import Baseline, Entry
-from tracefleet_worker.host.engine.noise import Reading
-from tracefleet_worker.host.engine.procfs import now_ns
+from tracefleet_worker.host.engine.locks import holder
+from tracefleet_worker.host.engine.locks.holder import Holder
+from tracefleet_worker.host.engine.process.noise import Reading
+from tracefleet_worker.host.engine.recovery.journal import Entry
+from tracefleet_worker.host.engine.run_state import Run
+from tracefleet_worker.host.engine.system.procfs import now_ns
 
 
 @contextmanager

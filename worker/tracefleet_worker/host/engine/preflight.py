@@ -9,15 +9,18 @@ from pathlib import Path
 from tracefleet_shared.errors import suggest
 from tracefleet_shared.evidence.record import CountedEvent, ToolRecord
 from tracefleet_shared.evidence.seal import hash_file
-from tracefleet_shared.spec import params, placeholders
-from tracefleet_shared.spec.fields import as_text
+from tracefleet_shared.spec import params
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.spec.plan import Command, Plan, Stage
-from tracefleet_shared.spec.units import show_size
-from tracefleet_worker.host.engine import controls, perf_probe
-from tracefleet_worker.host.engine.binding import bound_as
-from tracefleet_worker.host.engine.disk import Room
-from tracefleet_worker.host.engine.environment import (
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.fields import as_text
+from tracefleet_shared.spec.syntax.units import show_size
+from tracefleet_worker.host.engine import controls
+from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
+from tracefleet_worker.host.engine.process.binding import bound_as
+from tracefleet_worker.host.engine.system import perf_probe
+from tracefleet_worker.host.engine.system.disk import Room
+from tracefleet_worker.host.engine.system.environment import (
     User,
     closed_to_others,
     host_values,
@@ -25,8 +28,7 @@ from tracefleet_worker.host.engine.environment import (
     workload_environment,
     workload_user,
 )
-from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
-from tracefleet_worker.host.engine.state import State
+from tracefleet_worker.host.engine.system.state import State
 
 _STATE_BYTES = 1 << 20
 _DEFAULT_EVENTS = {

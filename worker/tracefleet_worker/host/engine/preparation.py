@@ -5,13 +5,13 @@ import os
 import tarfile
 from pathlib import Path
 
-from tracefleet_shared import inputs
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import INPUTS, OUTPUT, PREPARE_LOG
+from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.plan import Input
-from tracefleet_worker.host.engine.directory import Run
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.program import Program, open_log
+from tracefleet_worker.host.engine.run_state import Run
 
 # Smaller inputs, such as sources, stay in the run as part of its evidence.
 _KEPT_BYTES = 8 << 20

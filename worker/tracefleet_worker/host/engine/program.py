@@ -17,16 +17,16 @@ from pathlib import Path
 
 from tracefleet_shared.evidence.record import Process
 from tracefleet_shared.evidence.seal import hash_while
-from tracefleet_shared.spec import placeholders
 from tracefleet_shared.spec.plan import Command, Load
-from tracefleet_shared.spec.units import show_seconds, show_size
-from tracefleet_worker.host.engine.binding import bound_as
-from tracefleet_worker.host.engine.directory import Run
-from tracefleet_worker.host.engine.environment import workload_environment
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.units import show_seconds, show_size
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.output import CappedLog, MarkerSearch
-from tracefleet_worker.host.engine.procfs import now_ns
-from tracefleet_worker.host.engine.removal import is_file, is_folder, remove_tree
+from tracefleet_worker.host.engine.process.binding import bound_as
+from tracefleet_worker.host.engine.process.output import CappedLog, MarkerSearch
+from tracefleet_worker.host.engine.run_state import Run
+from tracefleet_worker.host.engine.sealing.removal import is_file, is_folder, remove_tree
+from tracefleet_worker.host.engine.system.environment import workload_environment
+from tracefleet_worker.host.engine.system.procfs import now_ns
 
 # More than a pty can hold, yet an end to draining when a daemon keeps writing.
 _DRAIN_READS = 64

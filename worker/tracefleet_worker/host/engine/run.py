@@ -4,20 +4,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG
-from tracefleet_worker.host.engine import holder
-from tracefleet_worker.host.engine.directory import Run, run_directory
-from tracefleet_worker.host.engine.holder import Holder
+from tracefleet_worker.host.engine.directory import run_directory
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.lease import machine, measured_window
-from tracefleet_worker.host.engine.order import Order
+from tracefleet_worker.host.engine.locks import holder
+from tracefleet_worker.host.engine.locks.holder import Holder
 from tracefleet_worker.host.engine.preflight import preflight
 from tracefleet_worker.host.engine.preparation import prepare
 from tracefleet_worker.host.engine.program import Program, open_log
-from tracefleet_worker.host.engine.removal import sweep
+from tracefleet_worker.host.engine.request import Request
+from tracefleet_worker.host.engine.run_state import Run
+from tracefleet_worker.host.engine.sealing.removal import sweep
 from tracefleet_worker.host.engine.stages import run_stages
 
 
-def execute(host: Host, order: Order, who: Holder) -> Run:
+def execute(host: Host, order: Request, who: Holder) -> Run:
     """Make and seal a run. The caller has the session and its turn, and the host is recovered."""
     plan = order.plan
     with holder.announced(host.state.run_holder, who), ExitStack() as outside_windows:

@@ -7,11 +7,11 @@ from typing import Literal
 
 from tracefleet_shared.evidence.record import Identity
 from tracefleet_shared.spec.plan import waits_for
-from tracefleet_worker.host.engine import procfs
 from tracefleet_worker.host.engine.collectors import collector_for
 from tracefleet_worker.host.engine.collectors.collector import Collector
-from tracefleet_worker.host.engine.directory import Run
 from tracefleet_worker.host.engine.program import Program
+from tracefleet_worker.host.engine.run_state import Run
+from tracefleet_worker.host.engine.system import procfs
 
 
 def run_stages(run: Run, workload: Program, load: Program | None) -> None:

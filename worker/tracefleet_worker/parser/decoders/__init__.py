@@ -14,7 +14,7 @@ Decoder = Callable[[Path], Trace | Counters | None]
 OPAQUE = "opaque"
 PERF_STAT = "perf-stat"
 ENTRY_POINTS = "tracefleet.decoders"
-_BUILT_IN = {"packets": "packets", "perf-data": "perf_data", PERF_STAT: "perf_stat"}
+_BUILT_IN = {"packets": "packets", "perf-data": "perf_data.decoder", PERF_STAT: "perf_stat.decoder"}
 
 
 def find_decoder(name: str) -> Decoder:

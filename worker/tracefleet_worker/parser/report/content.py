@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tracefleet_shared.evidence.record import RunRecord
 from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.spec.fields import as_text
+from tracefleet_shared.spec.syntax.fields import as_text
 from tracefleet_worker.parser import wording
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.metrics import CCM, UMC

@@ -5,7 +5,7 @@ from tracefleet_worker.host.engine.collectors.collector import Collector
 from tracefleet_worker.host.engine.collectors.perf import PerfRecord, PerfStat
 from tracefleet_worker.host.engine.collectors.sampler import ProcfsCounters, ProcfsTrace
 from tracefleet_worker.host.engine.collectors.tool import ToolCollector
-from tracefleet_worker.host.engine.directory import Run
+from tracefleet_worker.host.engine.run_state import Run
 
 _KINDS: dict[tuple[str, str], type[Collector]] = {
     ("pmu", "perf"): PerfStat,

@@ -10,12 +10,12 @@ from contextlib import ExitStack, suppress
 
 from tracefleet_shared.evidence.record import STAGES, StageRecord
 from tracefleet_shared.spec.plan import Stage
-from tracefleet_worker.host.engine import procfs
-from tracefleet_worker.host.engine.directory import Run
-from tracefleet_worker.host.engine.environment import tool_environment
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.loop import Child
+from tracefleet_worker.host.engine.process.loop import Child
 from tracefleet_worker.host.engine.program import describe_exit, open_log
+from tracefleet_worker.host.engine.run_state import Run
+from tracefleet_worker.host.engine.system import procfs
+from tracefleet_worker.host.engine.system.environment import tool_environment
 
 _GRACE = 0.3
 

@@ -7,7 +7,7 @@ from abc import abstractmethod
 
 from tracefleet_worker.host.engine.collectors.collector import ProcessCollector
 from tracefleet_worker.host.engine.collectors.tasks import Task, end_within, paused, tasks_of
-from tracefleet_worker.host.engine.perf_probe import event_options
+from tracefleet_worker.host.engine.system.perf_probe import event_options
 
 _DEFAULT_FREQUENCY = 2000
 _PATIENCE = 60.0

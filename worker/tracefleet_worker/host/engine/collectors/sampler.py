@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracefleet_shared.evidence.packets import SUFFIX, Channel, PacketWriter
-from tracefleet_worker.host.engine import procfs
 from tracefleet_worker.host.engine.collectors.collector import Collector
+from tracefleet_worker.host.engine.system import procfs
 
 _DEFAULT_FREQUENCY = 100
 _HIGHEST_FREQUENCY = 1000

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tracefleet_worker.host.engine import procfs
-from tracefleet_worker.host.engine.loop import Loop
-from tracefleet_worker.host.engine.tree import send
+from tracefleet_worker.host.engine.process.loop import Loop
+from tracefleet_worker.host.engine.process.tree import send
+from tracefleet_worker.host.engine.system import procfs
 
 Tree = Callable[[], list[int]]
 

@@ -1,12 +1,12 @@
 """A vendor's capture tool. It is told how long to capture, and the stage ends when it exits."""
 
-from tracefleet_shared.spec import placeholders
 from tracefleet_shared.spec.host import Tool
-from tracefleet_shared.spec.units import show_seconds
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_worker.host.engine.collectors.collector import ProcessCollector
-from tracefleet_worker.host.engine.environment import host_values
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.procfs import now_ns
+from tracefleet_worker.host.engine.system.environment import host_values
+from tracefleet_worker.host.engine.system.procfs import now_ns
 
 
 class ToolCollector(ProcessCollector):

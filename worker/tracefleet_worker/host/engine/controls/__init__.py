@@ -8,12 +8,11 @@ from tracefleet_shared.errors import suggest
 from tracefleet_shared.evidence.record import ControlRecord
 from tracefleet_shared.spec.host import CommandControl, ControlSpec, HostConfig, MsrControl
 from tracefleet_worker.host.engine.controls.command import Command, bound
-from tracefleet_worker.host.engine.controls.control import Control, ControlError
+from tracefleet_worker.host.engine.controls.control import Baseline, Control, ControlError
 from tracefleet_worker.host.engine.controls.file import File
 from tracefleet_worker.host.engine.controls.msr import Msr
-from tracefleet_worker.host.engine.environment import tool_environment
 from tracefleet_worker.host.engine.failure import UnfitError
-from tracefleet_worker.host.engine.journal import Baseline
+from tracefleet_worker.host.engine.system.environment import tool_environment
 
 __all__ = ["ControlError", "apply", "baseline", "control_of", "expected", "restore", "words"]
 

@@ -7,11 +7,11 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 
-from tracefleet_shared.spec import placeholders
 from tracefleet_shared.spec.host import CommandControl, HostConfig
-from tracefleet_shared.spec.placeholders import Slot
+from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax.placeholders import Slot
 from tracefleet_worker.host.engine.controls.control import ControlError
-from tracefleet_worker.host.engine.environment import host_values
+from tracefleet_worker.host.engine.system.environment import host_values
 
 
 def bound(spec: CommandControl, config: HostConfig) -> CommandControl:

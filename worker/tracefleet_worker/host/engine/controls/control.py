@@ -2,12 +2,23 @@
 
 from typing import Protocol
 
+from tracefleet_shared.evidence.record import ControlRecord
+from tracefleet_shared.spec.host import ControlSpec
+from tracefleet_shared.stored import Part
 from tracefleet_shared.text import printable
 
 
 class ControlError(Exception):
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
+
+
+class Baseline(Part):
+    """Whole in itself, since the host's file may have changed by the time it is replayed."""
+
+    spec: ControlSpec
+    env: dict[str, str]
+    record: ControlRecord
 
 
 class Control(Protocol):

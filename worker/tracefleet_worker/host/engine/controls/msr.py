@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tracefleet_shared.spec.host import MsrControl
 from tracefleet_worker.host.engine.controls.control import ControlError
-from tracefleet_worker.host.engine.facts import cpu_identity
+from tracefleet_worker.host.engine.system.facts import cpu_identity
 
 _REGISTER = struct.Struct("=Q")
 _REMEDIES = {

@@ -1,0 +1,1 @@
+"""Answers drawn from many verdicts: numbers in and numbers out, with no I/O."""

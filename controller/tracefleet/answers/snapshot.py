@@ -1,0 +1,48 @@
+"""A whole batch as the store had it at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tracefleet.answers.summary import Kind, Summary, kinds_of, varying
+from tracefleet_shared.spec.manifest import Job, Manifest
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    manifest: Manifest
+    jobs: Sequence[Job]
+    # One for each job.
+    summaries: Sequence[Summary]
+    tags: Mapping[int, str] = field(default_factory=dict)
+    job_lists: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return varying(self.summaries)
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        return kinds_of(self.summaries)
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return sorted({summary.host for summary in self.summaries if summary.host})
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return sorted({code for summary in self.summaries for code in summary.warnings})
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        every = self.summaries
+        good, pending = sum(s.good for s in every), sum(s.state == "pending" for s in every)
+        return {
+            "jobs": len(every),
+            "good": good,
+            "not_good": len(every) - good - pending,
+            "pending": pending,
+            "warned": sum(bool(s.warnings) for s in every),
+            "simulated": sum(s.simulated for s in every),
+            "with_result": sum(s.result is not None for s in every),
+        }

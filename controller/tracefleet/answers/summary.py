@@ -1,0 +1,157 @@
+"""What tables, plots and comparisons need of a verdict, in a tenth of its memory."""
+
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.syntax.fields import Scalar
+
+
+class Kind(NamedTuple):
+    """A metric, less its value."""
+
+    unit: str
+    better: Literal["higher", "lower"] | None
+    controlled: bool
+
+
+@dataclass(slots=True)
+class Summary:
+    job: str
+    state: str
+    repeat: int | None
+    attempt: int | None
+    retry_of: str | None
+    run: str | None
+    host: str | None
+    started: datetime | None
+    ended: datetime | None
+    capture: str | None
+    integrity: str | None
+    analysis: str | None
+    result: str | None
+    usable: bool
+    good: bool
+    simulated: bool
+    reason: str | None
+    warnings: tuple[str, ...]
+    findings: tuple[str, ...]
+    params: Mapping[str, Scalar]
+    # Only the finite ones; `kinds` names them all.
+    metrics: Mapping[str, float]
+    kinds: Mapping[str, Kind]
+    environment: Mapping[str, str]
+    failed_gates: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Summary":
+        v, metrics = verdict, verdict.metrics.items()
+        made_by = [(key, v.versions[key]) for key in ("engine", "parser") if key in v.versions]
+        return cls(
+            job=v.job or "",
+            state=v.state,
+            repeat=v.repeat,
+            attempt=v.attempt,
+            retry_of=v.retry_of,
+            run=v.run,
+            host=v.host and sys.intern(v.host),
+            started=v.started,
+            ended=v.ended,
+            capture=v.capture,
+            integrity=v.integrity,
+            analysis=v.analysis,
+            result=v.result,
+            usable=v.usable,
+            good=v.good,
+            simulated=v.simulated,
+            reason=v.reason,
+            warnings=tuple(dict.fromkeys(warning.code for warning in v.warnings)),
+            findings=tuple(finding.kind for finding in v.findings),
+            params=v.params,
+            metrics={
+                sys.intern(name): metric.value
+                for name, metric in metrics
+                if metric.value is not None and math.isfinite(metric.value)
+            },
+            kinds=_shared(tuple((n, Kind(m.unit, m.better, m.controlled)) for n, m in metrics)),
+            environment=_shared((*v.environment.items(), *made_by)),
+            failed_gates=tuple(gate.name for gate in v.gates if gate.status == "fail"),
+        )
+
+    @property
+    def number(self) -> int:
+        return int(self.job.rpartition(".")[2])
+
+    @property
+    def fault(self) -> str:
+        """In a few words, why the evidence does not hold."""
+        if not (self.capture or self.integrity):
+            return self.state
+        if self.integrity != "valid":
+            return f"integrity {self.integrity}"
+        if self.capture != "succeeded":
+            return f"capture {self.capture}"
+        return f"analysis {self.analysis}"
+
+
+@lru_cache(maxsize=1024)
+def _shared(items: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    return dict(items)
+
+
+def varying(summaries: Sequence[Summary]) -> list[str]:
+    """The parameters that do not have one value throughout."""
+    first = summaries[0].params if summaries else {}
+    names = dict.fromkeys(name for summary in summaries for name in summary.params)
+    return [n for n in names if any(s.params.get(n) != first.get(n) for s in summaries)]
+
+
+def kinds_of(summaries: Iterable[Summary]) -> dict[str, Kind]:
+    """Every metric; those with a better direction come first."""
+    kinds: dict[str, Kind] = {}
+    for some in {id(summary.kinds): summary.kinds for summary in summaries}.values():
+        for name, kind in some.items():
+            kinds.setdefault(name, kind)
+    return dict(sorted(kinds.items(), key=lambda item: item[1].better is None))
+
+
+def spelled(value: Scalar | None) -> str:
+    """A parameter's value as a batch file spells it."""
+    if value is None:
+        return "-"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def is_spelled(value: Scalar | None, given: Scalar) -> bool:
+    """Whether `given`, perhaps typed on a command line, means `value`."""
+    if isinstance(value, bool | str | None) or isinstance(given, bool):
+        return value is not None and spelled(value) == spelled(given)
+    try:
+        return value == (int(given) if str(given).isdecimal() else float(given))
+    except ValueError:
+        return False
+
+
+def in_order(value: Scalar | None) -> tuple[bool, float, str]:
+    """A sort key for values of mixed types."""
+    return (True, 0, spelled(value)) if isinstance(value, str | None) else (False, value, "")
+
+
+def setting_text(setting: Mapping[str, Scalar | None]) -> str:
+    return " ".join(f"{name}={spelled(value)}" for name, value in setting.items())
+
+
+def number_text(value: float | None) -> str:
+    """About four significant digits."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,1 @@
+"""Plans, submits, follows and retries batches: all that needs Redis."""

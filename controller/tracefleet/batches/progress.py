@@ -1,0 +1,155 @@
+"""How far a batch is, how long the rest may take, and why a job waits. Pure, given a view."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tracefleet_shared import features
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.rows import BatchRow, HostRow, Lane
+from tracefleet_shared.spec.manifest import Manifest
+from tracefleet_shared.text import counted
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    job: str
+    state: str
+    host: str | None = None
+    run: str | None = None
+    attempt: int | None = None
+    # Why it waits, or why it ended with no run.
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class BatchStatus:
+    batch: str
+    name: str
+    operator: str
+    jobs: int
+    # Jobs by state. `lost` counts those that Redis has forgotten and the store has no record of.
+    counts: dict[str, int]
+    good: int
+    finished: bool
+    # Jobs that were not good and that a retry has taken the place of.
+    replaced: int = 0
+    seconds_left: float | None = None
+    # Why jobs wait.
+    waiting: list[str] = field(default_factory=list)
+    # The job that was asked about, if one was.
+    job: JobStatus | None = None
+
+    @property
+    def ended(self) -> int:
+        return sum(self.counts.get(state, 0) for state in ("done", "cancelled", "abandoned"))
+
+    @property
+    def all_good(self) -> bool:
+        return self.finished and self.good + self.replaced == self.jobs
+
+
+@dataclass(frozen=True)
+class View:
+    """The lab at one moment."""
+
+    hosts: Sequence[HostRow]
+    batches: Sequence[BatchRow]
+    manifests: Mapping[str, Manifest]
+    parsers: int
+
+    def eligible(self, lane: Lane) -> list[HostRow]:
+        manifest = self.manifests[lane.batch]
+        return [host for host in self.hosts if policy.suits(lane, manifest, host.name, host.advert)]
+
+
+def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
+    waiting = [why_waiting(lane, view) for lane in lanes] if row.queued and not row.stop else []
+    if row.parsing and not view.parsers:
+        waiting.append("no parser is running; start one with `tracefleet-worker parser`")
+    elif row.parsing and row.trouble:
+        waiting.append(f"a parser had to put a job back: {row.trouble}")
+    if row.uploading:
+        stuck = (host for host in view.hosts if host.uploading and host.alive and host.shipping)
+        waiting += [f"sealed runs wait on {host.name}: {host.shipping}" for host in stuck]
+        away = [host.name for host in view.hosts if host.uploading and not host.alive]
+        waiting += [f"sealed runs wait on {_some(away)}, which went silent"] if away else []
+    return BatchStatus(
+        batch=row.batch,
+        name=row.name,
+        operator=row.operator,
+        jobs=row.jobs,
+        counts={state: count for state, count in row.counts.items()},  # noqa: C416 (widens the key)
+        good=row.good,
+        replaced=row.replaced,
+        finished=not (row.unfinished or row.unrecorded),
+        seconds_left=_seconds_left(row, lanes, view),
+        waiting=[*dict.fromkeys(filter(None, waiting))][:10],
+    )
+
+
+def _seconds_left(row: BatchRow, lanes: Sequence[Lane], view: View) -> float | None:
+    if not row.timed or not row.unfinished:
+        return None
+    hosts = {host.name for lane in lanes for host in view.eligible(lane) if host.takes_work}
+    if row.queued and not hosts:
+        return None
+    each = row.busy_ms / row.timed / 1000
+    ahead = max((_jobs_ahead(lane, view) for lane in lanes), default=0)
+    left = ahead + row.queued + row.running / 2
+    return round(each * left / max(min(len(hosts), row.queued), row.running, 1), 1)
+
+
+def why_waiting(lane: Lane, view: View, own_ahead: int = 0) -> str | None:
+    """None if the lane's next job is about to run."""
+    eligible = view.eligible(lane)
+    if not eligible:
+        return f"no such host: {_why_none(lane, view)}"
+    if not any(host.state in ("idle", "running") for host in eligible):
+        refused = f"it failed preflight on {_some(lane.avoid)}; " if lane.avoid else ""
+        return refused + _some((f"{host.name} is {host.detail}" for host in eligible), "; ")
+    others = sum(not (h.run or lane.batch).startswith(lane.batch) for h in eligible)
+    ahead = _jobs_ahead(lane, view) + own_ahead + others
+    return f"behind {counted(ahead, 'job')}" if ahead else None
+
+
+def _jobs_ahead(lane: Lane, view: View) -> int:
+    """The queued jobs that the policy always puts first. Other operators' take turns with these."""
+    mine, eligible, ahead = view.manifests[lane.batch], view.eligible(lane), 0
+    for row in view.batches:
+        if other := view.manifests.get(row.batch):
+            older = other.operator == mine.operator and other.submitted < mine.submitted
+            first = other.priority > mine.priority or (other.priority == mine.priority and older)
+            if first and any(other.hosts.matches(h.name, h.advert.tags) for h in eligible):
+                ahead += row.queued
+    return ahead
+
+
+def _why_none(lane: Lane, view: View) -> str:
+    choice = view.manifests[lane.batch].hosts
+    hosts = [
+        h for h in view.hosts if lane.host in ("", h.name) and choice.matches(h.name, h.advert.tags)
+    ]
+    if not hosts:
+        names = [lane.host] if lane.host else choice.names
+        wanted = [f"is named {' or '.join(names)}"] if names else []
+        wanted += [f"has the tag {tag}" for tag in choice.tags]
+        return f"none {' and '.join(wanted) or 'has joined the lab'}"
+    if all(host.name in lane.avoid for host in hosts):
+        return f"the job failed preflight on {_some(lane.avoid)}"
+    return _some((_lacks(host, lane) for host in hosts if host.name not in lane.avoid), "; ")
+
+
+def _lacks(host: HostRow, lane: Lane) -> str:
+    missing = set(lane.needs) - host.advert.offers
+    text = f"{host.name} lacks {', '.join(sorted(missing))}"
+    if features.among(missing):
+        text += f" (it runs tracefleet {host.advert.versions.get('release', '?')}; upgrade it)"
+    return text
+
+
+def _some(texts: Iterable[str], separator: str = ", ") -> str:
+    every = list(texts)
+    more = [f"and {len(every) - _NAMED} more"] if len(every) > _NAMED else []
+    return separator.join(every[:_NAMED] + more)

@@ -1,0 +1,78 @@
+"""A comparison for a terminal."""
+
+from tracefleet.answers.compare.comparison import ENOUGH, Change, Comparison, Gate, LeftOut
+from tracefleet.answers.summary import number_text, shortened, spelled
+from tracefleet.cli.tables.plain import print_table
+from tracefleet_shared import console
+from tracefleet_shared.text import counted, one_line
+
+_COLOURS = {"better": "green", "worse": "red", "too few runs": "yellow"}
+_NAMED = 4
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (
+        f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    )
+
+
+def _left_out(entry: LeftOut, batch: str) -> str:
+    jobs = [job.removeprefix(f"{batch}.") for job in entry.jobs]
+    metrics = f" of {_some(entry.metrics)}" if entry.metrics else ""
+    return f"left out{metrics}: {counted(len(jobs), 'job')} ({_some(jobs)}): {entry.reason}"
+
+
+def _print_changes(changes: list[Change]) -> None:
+    settings = list(changes[0].setting)
+    header = ["metric", *settings, "baseline", "candidate", "change", "interval", "runs", "outcome"]
+    rows = (
+        [
+            f"{c.metric} ({c.unit})" if c.unit else c.metric,
+            *(shortened(spelled(value), 24) for value in c.setting.values()),
+            number_text(c.baseline.median),
+            number_text(c.candidate.median),
+            c.change_text,
+            c.interval_text,
+            f"{c.baseline.runs}+{c.candidate.runs} {c.design if c.observations else ''}",
+            c.outcome,
+        ]
+        for c in changes
+    )
+    print_table(header, rows, right=range(1 + len(settings), 5 + len(settings)), colours=_COLOURS)
+
+
+def _advice(comparison: Comparison) -> list[str]:
+    """What would narrow the intervals. Repeats do not mend a side that has no usable run."""
+    designs = {c.design for c in comparison.changes if 0 < c.observations < ENOUGH}
+    if not designs:
+        return []
+    pair = "" if designs == {"paired"} or comparison.baseline else " or set `paired = true`"
+    return [f"Few runs give a wide interval or none; raise `repeats`{pair} in the batch file."]
+
+
+def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
+    by_candidate: dict[str, list[Change]] = {}
+    for change in comparison.changes:
+        by_candidate.setdefault(change.candidate.label, []).append(change)
+    mark = " (simulated)" if comparison.simulated else ""
+    for candidate, changes in by_candidate.items():
+        console.say(one_line(f"{candidate} against the baseline {changes[0].baseline.label}{mark}"))
+        _print_changes(changes)
+        console.say()
+    remarks = [] if comparison.measured else ["Nothing could be compared."]
+    if comparison.intervals:
+        over = counted(comparison.intervals, "interval")
+        remarks.append(f"Medians by side; {100 * comparison.confidence:g}% confidence over {over}.")
+    remarks += _advice(comparison)
+    remarks += [f"{rate.outcome}: {rate.text}" for rate in comparison.failure_rates]
+    if not gate:
+        remarks += comparison.shortages
+    remarks += [_left_out(entry, comparison.batch) for entry in comparison.left_out]
+    remarks += [f"warning: {warning}" for warning in comparison.warnings]
+    if gate:
+        limit = f"{100 * gate.tolerance:g}%"
+        remarks += [f"not ruled out: {text}" for text in gate.undecided]
+        remarks += [f"FAILED: {failure}" for failure in gate.failures]
+        remarks += [f"Passed: nothing is shown to be more than {limit} worse."] * gate.passed
+    for remark in remarks:
+        console.say(one_line(remark))

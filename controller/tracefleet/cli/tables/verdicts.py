@@ -1,0 +1,71 @@
+"""Verdicts as a table for a terminal."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tracefleet.answers.summary import Summary, kinds_of, number_text, shortened, spelled, varying
+from tracefleet.cli.tables.plain import print_table
+from tracefleet_shared import console
+from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.text import counted
+
+_BAD = ("failed", "interrupted", "invalid", "unsealed", "unusable", "faulty", "incomplete")
+_COLOURS = {
+    **dict.fromkeys(("succeeded", "valid", "usable", "clean"), "green"),
+    **dict.fromkeys(_BAD, "red"),
+    **dict.fromkeys(("cancelled", "not_run"), "yellow"),
+}
+_VALUE_WIDTH, _NOTE_WIDTH = 24, 200
+
+Column = tuple[str, Callable[[Summary], object]]
+
+
+def _note(s: Summary) -> str:
+    notes = ["simulated"] if s.simulated else []
+    if not (s.capture or s.integrity):
+        notes.append(f"{s.state}: {s.reason}")
+    elif not s.good:
+        notes.append(s.reason or s.fault)
+    notes += [f"retry of {s.retry_of}"] if s.retry_of else []
+    notes += [f"findings: {', '.join(dict.fromkeys(s.findings))}"] if s.findings else []
+    if s.warnings:
+        more = f" +{len(s.warnings) - 1}" if len(s.warnings) > 1 else ""
+        notes.append(f"warning: {s.warnings[0]}{more}")
+    return shortened("; ".join(notes), _NOTE_WIDTH)
+
+
+def _parameter(name: str) -> Column:
+    return name, lambda s: shortened(spelled(s.params.get(name)), _VALUE_WIDTH)
+
+
+def _metric(name: str, unit: str) -> Column:
+    return f"{name} ({unit})" if unit else name, lambda s: number_text(s.metrics.get(name))
+
+
+def print_verdicts(verdicts: Iterable[Verdict], metrics: Sequence[str] = ()) -> None:
+    """With the parameters that vary, and with `metrics` or else the first metric."""
+    if not (summaries := [Summary.of(verdict) for verdict in verdicts]):
+        return
+    kinds = kinds_of(summaries)
+    for name in metrics:
+        if kinds and name not in kinds:
+            raise InputError(f"no run has the metric {name!r}; {suggest(name, kinds)}")
+    columns: list[Column] = [("job", lambda s: s.job), ("host", lambda s: s.host)]
+    columns += map(_parameter, varying(summaries))
+    columns += [
+        ("capture", lambda s: s.capture),
+        ("integrity", lambda s: s.integrity),
+        ("analysis", lambda s: s.analysis),
+    ]
+    if any(summary.result for summary in summaries):
+        columns.append(("result", lambda s: s.result))
+    first = len(columns)
+    columns += [_metric(n, kinds[n].unit if n in kinds else "") for n in metrics or [*kinds][:1]]
+    numbers = range(first, len(columns))
+    if any(map(_note, summaries)):
+        columns.append(("notes", _note))
+    rows = ([cell(summary) for _, cell in columns] for summary in summaries)
+    print_table([title for title, _ in columns], rows, right=numbers, colours=_COLOURS)
+    good, pending = sum(s.good for s in summaries), sum(s.state == "pending" for s in summaries)
+    rest = f", {pending:,} pending" if pending else ""
+    console.note(f"{counted(len(summaries), 'job')}: {good:,} good{rest}")

@@ -1,0 +1,1 @@
+"""Pages and plots, for the dashboard and for files alike."""

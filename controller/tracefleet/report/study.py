@@ -1,0 +1,84 @@
+"""What the page of a batch says about its numbers: the comparison and the plots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracefleet.answers.compare import sides
+from tracefleet.answers.compare.comparison import Comparison
+from tracefleet.answers.snapshot import Snapshot
+from tracefleet.answers.summary import Summary, setting_text
+from tracefleet.report import plots
+from tracefleet_shared.errors import InputError
+
+_ROWS, _PLOTS, _CHANGES = 16, 24, 100
+
+
+@dataclass(frozen=True)
+class Study:
+    comparison: Comparison | None
+    # Why there is none.
+    obstacle: str | None
+    whiskers: list[plots.Whisker]
+    plots: list[plots.MetricPlot]
+    # What the plots do not show.
+    limits: list[str]
+
+
+def study(
+    batch: Snapshot, by: str | None, baseline: Snapshot | None, metrics: Sequence[str] = ()
+) -> Study:
+    """An InputError if what was asked for cannot be compared; what was not asked for is chosen."""
+    comparison, obstacle = None, None
+    try:
+        comparison = _comparison(batch, by, baseline, metrics)
+    except InputError as error:
+        if by or baseline or metrics:
+            raise
+        obstacle = str(error)
+    changes = comparison.changes if comparison else []
+    if len(changes) > _CHANGES:
+        order = {"worse": 0, "better": 1, "higher": 2, "lower": 2}
+        changes = sorted(changes, key=lambda change: order.get(change.outcome, 3))[:_CHANGES]
+    rows, limits = _rows(batch, comparison.by if comparison else None)
+    names = [name for name in batch.kinds if name in metrics or not metrics]
+    if len(names) > _PLOTS:
+        limits.append(f"These are the first {_PLOTS} of {len(names):,} metrics.")
+    made = (plots.metric_plot(n, batch.kinds[n], rows, batch.hosts) for n in names[:_PLOTS])
+    drawn = [plot for plot in made if plot]
+    if any(plot.thinned for plot in drawn):
+        limits.append("Where runs are many, the dots are evenly spaced quantiles.")
+    return Study(comparison, obstacle, plots.whiskers(changes), drawn, limits)
+
+
+def _comparison(
+    batch: Snapshot, by: str | None, baseline: Snapshot | None, metrics: Sequence[str]
+) -> Comparison:
+    # A controller with no visitor need not load SciPy.
+    from tracefleet.answers.compare.measure import compare
+
+    if baseline:
+        return compare(batch.manifest.batch, sides.by_batch(batch, baseline), metrics)
+    if not by and not batch.varying:
+        raise InputError("no parameter varies in this batch")
+    fewest = by or min(batch.varying, key=lambda n: len({s.params.get(n) for s in batch.summaries}))
+    return compare(batch.manifest.batch, sides.by_parameter(batch, fewest), metrics)
+
+
+def _rows(batch: Snapshot, by: str | None) -> tuple[dict[str, list[Summary]], list[str]]:
+    """The usable runs by setting; if the settings are too many, by one parameter."""
+    runs, limits = [summary for summary in batch.summaries if summary.usable], []
+    if len({run.simulated for run in runs}) > 1:
+        runs = [run for run in runs if not run.simulated]
+        limits.append("Simulated runs are left out.")
+    names = sorted(batch.varying, key=lambda name: name == by)
+    groups = sides.by_setting(runs, names)
+    if len(groups) > _ROWS and len(names) > 1:
+        limits.append(f"Each row pools all values of {', '.join(names[:-1])}.")
+        groups = sides.by_setting(runs, names := names[-1:])
+    keys = list(groups)
+    if len(keys) > _ROWS:
+        limits.append(f"These are {_ROWS} of {len(keys):,} values of {names[0]}.")
+    return {
+        setting_text(dict(zip(names, key, strict=True))) or "all runs": groups[key]
+        for key in plots.evenly(keys, _ROWS)
+    }, limits

@@ -1,0 +1,1 @@
+"""Reads verdicts and bundles from the store alone, with no Redis."""

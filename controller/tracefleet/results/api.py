@@ -1,0 +1,115 @@
+"""What the store alone tells. Nothing here needs Redis or writes to the store."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+from tracefleet.answers.compare import sides
+from tracefleet.answers.compare.comparison import Comparison
+from tracefleet.answers.snapshot import Snapshot
+from tracefleet.answers.summary import Summary
+from tracefleet.connections import Connections
+from tracefleet.results import bundles, catalogue, records, snapshots
+from tracefleet.results.bundles import Checked
+from tracefleet.results.catalogue import StoredBatch
+from tracefleet.results.selection import Filters, Selection
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.manifest import Job, Manifest
+from tracefleet_shared.store import batches as stored
+
+
+class _Listing(NamedTuple):
+    manifest: Manifest
+    # All of the batch's, whatever the filters.
+    jobs: Sequence[Job]
+    verdicts: Iterator[Verdict]
+
+
+class Results:
+    """The part of `Lab` that needs no Redis."""
+
+    _connections: Connections
+
+    def batches(self, limit: int | None = None) -> list[StoredBatch]:
+        """The store's batches, newest first: all of them, or the newest `limit`."""
+        store = self._connections.store
+        newest = catalogue.newest_first(store)[:limit]
+        return list(store.each(catalogue.Catalogue(store).describe, newest))
+
+    def verdicts(self, batch: str, **filters: Unpack[Filters]) -> list[Verdict]:
+        """One entry for each job of a batch, in order; a job that has no record is `pending`.
+
+        The filters are `host`, `state` and `warning` (each a word or several), `params` (names
+        with a value or several) and `latest=True`, which hides the jobs that a retry replaced.
+        """
+        return list(self.iter_verdicts(batch, **filters))
+
+    def iter_verdicts(self, batch: str, **filters: Unpack[Filters]) -> Iterator[Verdict]:
+        """`verdicts` one at a time, for a batch that is too large to hold."""
+        return self._listing(batch, **filters).verdicts
+
+    def _listing(self, batch: str, **filters: Unpack[Filters]) -> _Listing:
+        store = self._connections.store
+        found, number, _ = stored.resolve_any(store, batch)
+        manifest, jobs = stored.read_manifest(store, found), stored.read_jobs(store, found)
+        selection = Selection(found, jobs, **filters)
+        if number is None:
+            verdicts = records.each_verdict(store, manifest, jobs)
+        else:
+            job = records.job_in(jobs, found, number)
+            verdicts = iter([records.read_verdict(store, manifest, job)])
+        kept = (v for v in verdicts if not selection.narrows or selection.matches(Summary.of(v)))
+        return _Listing(manifest, jobs, kept)
+
+    def fetch(
+        self,
+        what: str,
+        folder: str | os.PathLike[str],
+        *,
+        all_attempts: bool = False,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> list[Checked]:
+        """Download and verify a batch's, a job's or one run, each into `folder/RUN`.
+
+        A run appears whole or not at all, and nothing is overwritten. `all_attempts` adds the
+        runs that were sealed but not accepted.
+        """
+        return bundles.fetch(self._connections.store, what, Path(folder), all_attempts, on_progress)
+
+    def audit(
+        self, what: str | None = None, *, on_progress: Callable[[int, int], object] | None = None
+    ) -> list[Checked]:
+        """Hash the bundles of a batch, a job, a run or the whole store again."""
+        return bundles.audit(self._connections.store, what, on_progress)
+
+    def compare(
+        self,
+        batch: str,
+        *,
+        by: str | None = None,
+        baseline: str | None = None,
+        metrics: Collection[str] = (),
+        confidence: float = 0.95,
+    ) -> Comparison:
+        """The change in each metric between a parameter's values, or since another batch.
+
+        `by` is `"NAME"`, or `"NAME=VALUE"` to choose the value that the others are set against.
+        """
+        # The other commands need not load SciPy.
+        from tracefleet.answers.compare.measure import compare
+
+        if by and baseline:
+            raise InputError("compare either by a parameter or with a baseline batch, not both")
+        ours = self._snapshot(batch)
+        if baseline:
+            found = sides.by_batch(ours, self._snapshot(baseline))
+        else:
+            found = sides.by_parameter(ours, by)
+        names = [metrics] if isinstance(metrics, str) else metrics
+        return compare(ours.manifest.batch, found, names, confidence)
+
+    def _snapshot(self, batch: str) -> Snapshot:
+        store = self._connections.store
+        return snapshots.take(store, stored.resolve(store, batch))

@@ -1,0 +1,200 @@
+"""Gets runs back from the store and checks them: `fetch` keeps them, and `audit` does not."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from tracefleet.results import records
+from tracefleet_shared import ids
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence import seal
+from tracefleet_shared.evidence.verdict import FileCheck
+from tracefleet_shared.store import MissingError, Store, batches, layout, runs
+from tracefleet_shared.stored import NewerFormatError
+
+OnProgress = Callable[[int, int], object]
+Status = Literal["intact", "damaged", "missing", "unreadable", "in the way", "no run"]
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Checked:
+    # A run's id; a job's or a batch's when the trouble is with its record or its job list.
+    id: str
+    status: Status
+    problem: str | None = None
+    # Whether a verdict rests on this run.
+    accepted: bool = False
+    # Where `fetch` put it.
+    path: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        """A job that never had a run has lost nothing."""
+        return self.status in ("intact", "no run")
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    run: str
+    accepted: bool
+    # The seal that its verdict names.
+    seal: str | None = None
+
+
+def _faults(files: FileCheck) -> str:
+    faults = [files.problem] if files.problem else []
+    for how in ("changed", "missing", "added"):
+        if names := getattr(files, how):
+            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+            faults.append(f"{how}: {', '.join(names[:_NAMED])}{more}")
+    return "; ".join(faults)
+
+
+def _unpack(store: Store, wanted: _Wanted, into: Path) -> Checked:
+    def outcome(status: Status, problem: object = None) -> Checked:
+        return Checked(wanted.run, status, str(problem) if problem else None, wanted.accepted)
+
+    try:
+        commit = runs.download(store, wanted.run, into)
+    except MissingError as error:
+        return outcome("missing", error)
+    except NewerFormatError as error:
+        return outcome("unreadable", error)
+    except InputError as error:
+        return outcome("damaged", error)
+    if commit.run != wanted.run:
+        return outcome("damaged", f"its commit marker is that of the run {commit.run}")
+    if wanted.seal and commit.seal != wanted.seal:
+        return outcome("damaged", "its commit marker names another seal than its verdict does")
+    found = seal.verify(into, commit.seal)
+    return (
+        outcome("intact")
+        if found.integrity == "valid"
+        else outcome("damaged", _faults(found.files))
+    )
+
+
+def _survey(store: Store, batch: str, number: int | None) -> Iterator[_Wanted | Checked]:
+    """Each run of a batch or a job, from its records and then from the bundles that it has."""
+    tags = records.list_tags(store, batch)
+    tags = {n: tag for n, tag in tags.items() if number in (None, n)}
+    accepted = set()
+    # Not through the index, which would hide a record that has rotted since.
+    for record in records.each_record(store, batch, tags, indexed=False):
+        verdict, job = record.verdict, ids.job(batch, record.number)
+        if record.damaged:
+            yield Checked(job, "damaged", verdict.reason)
+        elif verdict.run and (verdict.bundle or verdict.seal):
+            accepted.add(verdict.run)
+            yield _Wanted(verdict.run, True, verdict.seal)
+        else:
+            yield Checked(job, "no run", f"{verdict.state}: {verdict.reason}")
+    for run in runs.committed(
+        store, layout.bundles(batch) + (f"{batch}.{number}." if number else "")
+    ):
+        if ids.is_run(run) and run not in accepted:
+            yield _Wanted(run, False)
+    try:
+        batches.read_manifest(store, batch)
+        jobs = batches.read_jobs(store, batch)
+    except NewerFormatError:
+        raise
+    except InputError as error:
+        yield Checked(
+            batch, "missing" if isinstance(error, MissingError) else "damaged", str(error)
+        )
+        return
+    for one in jobs if number is None else [records.job_in(jobs, batch, number)]:
+        if one.number not in tags:
+            yield Checked(ids.job(batch, one.number), "no run", "pending")
+
+
+def _named(store: Store, reference: str) -> tuple[list[_Wanted | Checked], bool]:
+    """What a reference covers, and whether it names one run."""
+    batch, number, run = batches.resolve_any(store, reference)
+    found = list(_survey(store, batch, number))
+    if not run:
+        return found, False
+    for one in found:
+        if isinstance(one, _Wanted) and one.run == run:
+            return [one], True
+    raise MissingError(f"the store has no run {run}")
+
+
+def _work(
+    store: Store,
+    items: Sequence[_Wanted | Checked],
+    action: Callable[[_Wanted], Checked],
+    on_progress: OnProgress | None,
+) -> list[Checked]:
+    wanted, done = [item for item in items if isinstance(item, _Wanted)], []
+    for checked in store.each(action, wanted):
+        done.append(checked)
+        if on_progress:
+            on_progress(len(done), len(wanted))
+    return done + [item for item in items if isinstance(item, Checked)]
+
+
+def fetch(
+    store: Store, reference: str, folder: Path, all_attempts: bool, on_progress: OnProgress | None
+) -> list[Checked]:
+    items, one_run = _named(store, reference)
+    if not (all_attempts or one_run):
+        items = [item for item in items if isinstance(item, Checked) or item.accepted]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    return _work(store, items, lambda wanted: _fetch_one(store, wanted, folder), on_progress)
+
+
+def _fetch_one(store: Store, wanted: _Wanted, folder: Path) -> Checked:
+    path = folder / wanted.run
+    if os.path.lexists(path):
+        return _already_there(store, wanted, path)
+    # Beside its place, so that one rename puts it there whole.
+    with tempfile.TemporaryDirectory(prefix=".tracefleet-", dir=folder) as scratch:
+        checked = _unpack(store, wanted, partial := Path(scratch, "run"))
+        if not checked.ok:
+            return checked
+        try:
+            partial.rename(path)
+        except OSError:
+            if not os.path.lexists(path):
+                raise
+            return _already_there(store, wanted, path)
+    return replace(checked, path=str(path))
+
+
+def _already_there(store: Store, wanted: _Wanted, path: Path) -> Checked:
+    expected = wanted.seal or runs.read_commit(store, wanted.run).seal
+    if path.is_dir() and seal.verify(path, expected).integrity == "valid":
+        return Checked(wanted.run, "intact", None, wanted.accepted, str(path))
+    problem = f"{path} exists and is not this run as it was sealed; move it away"
+    return Checked(wanted.run, "in the way", problem, wanted.accepted)
+
+
+def _every_batch(store: Store) -> Iterator[_Wanted | Checked]:
+    # Bundles count even when their batch's manifest is gone.
+    owners = {
+        ids.job_of(run)[0] for run in runs.committed(store, layout.BUNDLES) if ids.is_run(run)
+    }
+    for batch in sorted(owners.union(batches.batch_ids(store))):
+        try:
+            yield from _survey(store, batch, None)
+        except NewerFormatError as error:
+            yield Checked(batch, "unreadable", str(error))
+
+
+def audit(store: Store, reference: str | None, on_progress: OnProgress | None) -> list[Checked]:
+    def check(wanted: _Wanted) -> Checked:
+        with tempfile.TemporaryDirectory(prefix="tracefleet-audit-") as scratch:
+            return _unpack(store, wanted, Path(scratch))
+
+    items = list(_every_batch(store)) if reference is None else _named(store, reference)[0]
+    return [c for c in _work(store, items, check, on_progress) if c.status != "no run"]

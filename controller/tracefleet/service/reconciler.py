@@ -1,0 +1,165 @@
+"""The controller: it mends what faults left undone. Work goes on without it, and two may run."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from tracefleet.batches.closing import settle_step
+from tracefleet.connections import Connections
+from tracefleet.results.records import refresh_index
+from tracefleet_shared import logs
+from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.connection import LedgerError
+from tracefleet_shared.queue.messages import PARSER_QUEUE
+from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
+from tracefleet_shared.queue.rows import HostRow, Lane
+
+PERIOD = 0.5
+_INDEX_STEP = 500
+# A ping that comes this much later than usual means that Redis, or this process, stood still.
+_STALL_SECONDS = 1.0
+
+
+class Contact:
+    """For how long Redis has been in reach without a break. Before that, silence proves nothing."""
+
+    def __init__(self) -> None:
+        self._server: str | None = None
+        self._since = self._last = 0.0
+
+    def lost(self) -> None:
+        self._server = None
+
+    def confirm(self, server: str, now: float) -> None:
+        if server != self._server or not self._unbroken(now):
+            self._since = now
+        self._server, self._last = server, now
+
+    def _unbroken(self, now: float) -> bool:
+        return self._server is not None and now - self._last <= PERIOD + _STALL_SECONDS
+
+    def seconds(self, now: float) -> float:
+        return self._last - self._since if self._unbroken(now) else 0
+
+
+class Reconciler:
+    def __init__(self, connections: Connections, keep: float) -> None:
+        self._connections, self._keep = connections, keep
+        self._contact = Contact()
+        self._woken: dict[str, float] = {}
+        self._indexed: dict[str, int] = {}
+        self._damaged: set[str] = set()
+        self.failovers = 0
+
+    def run(self, stop: threading.Event) -> None:
+        # A thread each, since a slow store or a long pass must not hold up a failover.
+        beside = {"reaching Redis": self._ping, "recording": self._settle, "indexing": self._index}
+        for activity, step in beside.items():
+            threading.Thread(target=_repeat, args=(step, activity, stop), daemon=True).start()
+        _repeat(self._watch, "reconciling", stop)
+
+    @contextmanager
+    def _apart(self, work: str) -> Iterator[None]:
+        """Log once that the ledger fails on this piece of work, and go on with the others."""
+        try:
+            yield
+        except LedgerError as error:
+            if work not in self._damaged:
+                logs.error(f"{work} failed", error=str(error))
+            self._damaged.add(work)
+        else:
+            self._damaged.discard(work)
+
+    def _ping(self) -> None:
+        try:
+            connection = self._connections.ledger.connection
+            # A server that answers but takes no write takes no heartbeat either.
+            connection.check_writable()
+            self._contact.confirm(connection.server_id(), time.monotonic())
+        except UnreachableError:
+            self._contact.lost()
+            raise
+
+    def _watch(self) -> None:
+        hosts = self._connections.ledger.hosts()
+        for host in hosts:
+            if not host.alive and self._contact.seconds(time.monotonic()) * 1000 > host.ttl:
+                with self._apart(f"failing {host.name} over"):
+                    self._fail_over(host)
+        self._wake([host for host in hosts if host.state == "idle"])
+        self._resend_parses()
+
+    def _fail_over(self, host: HostRow) -> None:
+        if run := self._connections.ledger.fail_over(host.name):
+            self.failovers += 1
+            logs.warning("failed over", host=host.name, run=run)
+
+    def _lanes(self) -> list[Lane]:
+        ledger, lanes = self._connections.ledger, []
+        batches = ledger.open_batches()
+        with suppress(LedgerError):
+            return ledger.lanes(*batches)
+        for batch in batches:
+            with self._apart(f"reading the lanes of {batch}"):
+                lanes += ledger.lanes(batch)
+        return lanes
+
+    def _wake(self, idle: list[HostRow]) -> None:
+        ledger, now, woken = self._connections.ledger, time.monotonic(), []
+        if not idle:
+            return
+        for lane in self._lanes():
+            with suppress(InputError):
+                manifest = ledger.manifest(lane.batch)
+                woken += [h.name for h in idle if policy.suits(lane, manifest, h.name, h.advert)]
+        # A host between two jobs looks idle too, and needs no message for each pass.
+        due = {name for name in woken if now - self._woken.get(name, 0) > 2 * PERIOD}
+        self._woken |= dict.fromkeys(due, now)
+        self._connections.messages.wake(sorted(due))
+
+    def _resend_parses(self) -> None:
+        # While messages wait, the pool is behind rather than uninformed.
+        if not self._connections.messages.waiting([PARSER_QUEUE])[0]:
+            for job in self._connections.ledger.overdue_parses(HOLD_SECONDS / 3):
+                self._connections.messages.parse(job)
+
+    def _index(self) -> None:
+        """Keep up with large batches, so that little is left to index when one finishes."""
+        ledger, before = self._connections.ledger, self._indexed
+        rows = ledger.batches(ledger.open_batches())
+        self._indexed = {row.batch: before.get(row.batch, 0) for row in rows}
+        for row in rows:
+            recorded = sum(row.counts.values()) - row.unfinished - row.unrecorded
+            if recorded - self._indexed[row.batch] >= max(_INDEX_STEP, recorded // 10):
+                refresh_index(self._connections.store, row.batch)
+                self._indexed[row.batch] = recorded
+
+    def _settle(self) -> bool:
+        ledger, more = self._connections.ledger, False
+        batches = ledger.open_batches()
+        # Deadlines first: they need no store.
+        for batch in batches:
+            with self._apart(f"sweeping {batch}"):
+                more |= ledger.sweep(batch)
+        for batch in batches:
+            with self._apart(f"recording {batch}"), suppress(InputError):
+                more |= settle_step(self._connections, batch)
+        for batch in ledger.expire(self._keep):
+            logs.info("expired from Redis", batch=batch)
+        return more
+
+
+def _repeat(step: Callable[[], bool | None], activity: str, stop: threading.Event) -> None:
+    outage = logs.Outage(activity)
+    while not stop.is_set():
+        more: bool | None = False
+        try:
+            more = step()
+            outage.over()
+        except Exception as error:
+            if not isinstance(error, TracefleetError) and not outage.cause:
+                logs.exception(f"{activity} failed")
+            outage.failed(error)
+        stop.wait(0 if more else PERIOD)

@@ -1,0 +1,1 @@
+"""How users write things: TOML, names, durations, sizes and placeholders."""

@@ -1,0 +1,87 @@
+"""Tells the ledger how an attempt ended. Every step is safe to repeat, and is until it is heard."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tracefleet_shared import ids, logs
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.record import RECORD, Outcome, RunRecord
+from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.host_ledger import HostLedger, Release
+from tracefleet_shared.queue.messages import Messages
+from tracefleet_shared.queue.rows import Lane
+from tracefleet_worker.host.agent.shipper import Parcel, Shipper
+from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
+from tracefleet_worker.host.engine.recovery.replay import BOTH_DIED
+
+# Faults of the lab, by cause. Any other outcome is the job's result, a failed workload too.
+RETRIED: dict[str | None, Release] = {
+    "signal": "free",
+    "lease_lost": "free",
+    "tool_busy": "free",
+    "store_unreachable": "free",
+    "killed": "counted",
+    "hung": "counted",
+    "engine_error": "counted",
+    "disk_full": "counted",
+}
+
+
+def refusal(error: InputError) -> Release:
+    """What a failed preflight says of the host."""
+    if isinstance(error, MissingProgramError):
+        return "lacking"
+    broken = isinstance(error, PreflightError) and not isinstance(error, UnfitError)
+    return "broken" if broken else "unfit"
+
+
+class Reporter:
+    def __init__(self, ledger: HostLedger, messages: Messages, shipper: Shipper) -> None:
+        self._ledger, self._messages, self._shipper = ledger, messages, shipper
+        self._owed: list[Callable[[], None]] = []
+
+    def flush(self) -> None:
+        while self._owed:
+            self._owed[0]()
+            del self._owed[0]
+
+    def sealed(self, parcel: Parcel, outcome: Outcome) -> None:
+        if kind := RETRIED.get(outcome.cause):
+            self.gave_up(parcel.run, kind, outcome.reason or outcome.capture)
+        else:
+            self._owed.append(lambda: self._accept(parcel, outcome))
+        self._owed.append(lambda: self._shipper.add(parcel))
+
+    def found_sealed(self, run: str, path: Path) -> None:
+        """A run that an earlier engine left in the outbox."""
+        try:
+            outcome = RunRecord.decode((path / RECORD).read_bytes(), RECORD).outcome
+        except (OSError, InputError):
+            outcome = BOTH_DIED
+        self.sealed(Parcel.at(run, path), outcome)
+
+    def gave_up(self, run: str, kind: Release, reason: str) -> None:
+        self._owed.append(lambda: self._release(run, kind, reason))
+
+    def _accept(self, parcel: Parcel, outcome: Outcome) -> None:
+        accepted = self._ledger.accept(parcel.run, parcel.seal, outcome.capture)
+        logs.info("sealed", run=parcel.run, capture=outcome.capture, accepted=accepted)
+
+    def _release(self, run: str, kind: Release, reason: str) -> None:
+        ledger = self._ledger
+        if kind in ("unfit", "lacking") and not self._others_remain(run):
+            kind, reason = "hopeless", f"no host can run it; on {ledger.host}: {reason}"
+        if ledger.release(run, kind, reason):
+            logs.warning("gave the job back", run=run, kind=kind, reason=reason)
+        idle = (host.name for host in ledger.hosts() if host.state == "idle")
+        self._messages.wake(name for name in idle if name != ledger.host)
+
+    def _others_remain(self, run: str) -> bool:
+        batch, number = ids.job_of(run)
+        for job, row in self._ledger.jobs(batch, [number]):
+            tried = (*(Lane.parse(row.lane).avoid if row.lane else ()), self._ledger.host)
+            lane = Lane(batch, "", job.needs, job.host or "", tried)
+            manifest = self._ledger.manifest(batch)
+            hosts = (host for host in self._ledger.hosts() if host.may_return)
+            return any(policy.suits(lane, manifest, host.name, host.advert) for host in hosts)
+        return False

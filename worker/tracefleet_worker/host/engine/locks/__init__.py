@@ -1,0 +1,1 @@
+"""The session lock, and the record of who holds a lock."""

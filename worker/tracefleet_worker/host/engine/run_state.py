@@ -1,0 +1,72 @@
+"""A run in the making: its folders, its record and its journal."""
+
+import sys
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracefleet_shared.evidence.record import OUTPUT, RunRecord
+from tracefleet_shared.spec.plan import Plan
+from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.preflight import Cleared
+from tracefleet_worker.host.engine.process import tree
+from tracefleet_worker.host.engine.recovery.journal import Entry, Journal
+from tracefleet_worker.host.engine.request import Request
+from tracefleet_worker.host.engine.sealing import sealer
+from tracefleet_worker.host.engine.sealing.removal import is_folder
+from tracefleet_worker.host.engine.system import procfs
+from tracefleet_worker.host.engine.system.disk import Room
+
+# From SIGTERM to SIGKILL, for what is still alive when a run is over.
+_GRACE = 0.5
+
+
+@dataclass
+class Run:
+    host: Host
+    order: Request
+    cleared: Cleared
+    path: Path
+    work: Path
+    record: RunRecord
+    journal: Journal
+    # What was free at the start, for the run's folder and for its work folder.
+    rooms: tuple[Room, Room]
+    # The one that had run out when the run ended, and of what.
+    used_up: tuple[Room, str] | None = None
+    # Logs that the job removed or replaced while they were being written.
+    lost_logs: list[str] = field(default_factory=list)
+    # Closed once the process tree is dead, and before the seal.
+    resources: ExitStack = field(default_factory=ExitStack)
+    # What keeps the host from being as it was found.
+    unrestored: list[str] = field(default_factory=list)
+    survivors: list[int] = field(default_factory=list)
+    # The digest of SHA256SUMS, once there is one.
+    seal: str = ""
+
+    @property
+    def plan(self) -> Plan:
+        return self.order.plan
+
+    @property
+    def values(self) -> dict[str, str]:
+        output, work = str(self.path / OUTPUT), str(self.work)
+        return {"run.python": sys.executable, "run.output": output, "run.workdir": work}
+
+    def log(self, event: str, **details: object) -> None:
+        # A full disk shows in the workload's log; here it must not cut a clean-up short.
+        with suppress(OSError):
+            if is_folder(self.path):
+                sealer.log_event(self.path, event, **details)
+
+    def note_process(self, pid: int) -> None:
+        if start := procfs.start_time(pid):
+            self.journal.add(Entry(started={pid: start}))
+
+    def end_tree(self) -> None:
+        # First, since files that a process holds open go with it.
+        for room in self.rooms:
+            if not self.used_up and (kind := room.used_up()):
+                self.used_up = room, kind
+        if not self.survivors:
+            self.survivors = tree.end_tree(self.host.loop, _GRACE)

@@ -1,0 +1,132 @@
+"""Turns a run's directory into evidence, once its process tree is dead."""
+
+import json
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tracefleet_shared.durable import sync
+from tracefleet_shared.evidence import seal
+from tracefleet_shared.evidence.bundle import Allowance
+from tracefleet_shared.evidence.record import ANALYSIS, EVENTS, RECORD, RunRecord
+from tracefleet_shared.text import one_line
+from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.sealing.deadline import Deadline
+from tracefleet_worker.host.engine.sealing.removal import discard, is_file, remove_tree
+from tracefleet_worker.host.engine.sealing.sieve import DROPPED, OWN_FILES, Sieve
+from tracefleet_worker.host.engine.system.procfs import now_ns
+
+__all__ = ["OWN_BYTES", "RESERVE", "Sealer", "log_event", "remove_tree", "seal_run", "write_record"]
+
+# Room kept for the record and the seal, in case the run fills the disk.
+RESERVE = ".reserve"
+# No record and no log of the engine's own making is larger, by default.
+OWN_BYTES = 64 << 20
+_NAMED = 100
+
+
+def log_event(run: Path, event: str, /, **details: object) -> None:
+    line = {"event": event, "monotonic_ns": now_ns(), "wall": datetime.now(UTC).isoformat()}
+    # A job that runs as the worker's user can put a pipe or a link in the file's place.
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
+    with os.fdopen(os.open(run / EVENTS, flags, 0o666), "ab", buffering=0) as file:
+        file.write(json.dumps(line | details).encode() + b"\n")
+
+
+def write_record(run: Path, record: RunRecord) -> None:
+    draft = run / f".{RECORD}"
+    draft.write_bytes(record.model_dump_json(indent=1).encode() + b"\n")
+    draft.replace(run / RECORD)
+
+
+def seal_run(run: Path, record: RunRecord | None, deadline: Deadline | None = None) -> str:
+    """Gives the seal's digest."""
+    sealer = Sealer(run, record, deadline or Deadline())
+    sealer.sift()
+    return sealer.seal()
+
+
+class Sealer:
+    """Sifts a run, then seals it. A run that loses files to a limit does not stay a success."""
+
+    def __init__(self, run: Path, record: RunRecord | None, deadline: Deadline) -> None:
+        self._run, self._record, self._deadline = run, record, deadline
+        self._files: dict[str, int] = {}
+        self._earlier = record.dropped if record else []
+        self._dropped: list[str] = []
+
+    def sift(self) -> Sieve:
+        """Keep what a bundle can hold."""
+        allowance = Allowance()
+        allowance.take(RECORD, OWN_BYTES)
+        allowance.take(seal.SEAL, seal.SEAL_LIMIT)
+        sieve = self._sift(allowance)
+        if sieve.lost:
+            name, limit = sieve.lost
+            reason = f"files were left out, from {one_line(name)[:200]} on, at a limit: {limit}"
+            self._fail(RunEnded("output_too_large", reason))
+        return sieve
+
+    def shrink(self, size: int, members: int) -> None:
+        """Keep no more than this, and of a long log its start."""
+        longest = size // (2 * len(OWN_FILES))
+        for name in OWN_FILES:
+            if self._files.get(name, 0) > longest:
+                os.truncate(self._run / name, longest)
+                self._dropped.append(f"the end of {name}")
+        self._sift(Allowance(size, members))
+
+    def seal(self) -> str:
+        """Gives the seal's digest."""
+        # The outcome goes to disk first, in case the engine dies while it hashes.
+        self._write_record()
+        names = [n for n, size in self._files.items() if n not in OWN_FILES or size > OWN_BYTES]
+        digests = seal.hash_files(self._run, names, self._deadline.ahead)
+        if late := [name for name in names if name not in digests]:
+            for name in late:
+                (self._run / name).unlink()
+                del self._files[name]
+            self._dropped += late
+            ending = self._deadline.ending.outcome
+            reason = f"{ending.reason}, so files that were not yet hashed were left out"
+            self._fail(RunEnded(ending.cause or "timeout", reason, ending.capture))
+            self._write_record()
+        digest = seal.seal(self._run, digests)
+        sync(self._run.parent)
+        return digest
+
+    def _sift(self, allowance: Allowance) -> Sieve:
+        record = self._run / RECORD
+        if not is_file(record) or record.stat().st_size > OWN_BYTES:
+            self._discard(RECORD)
+        for name in os.listdir(self._run):  # noqa: PTH208 (names are all that is wanted)
+            if name.startswith(".") or name in (seal.SEAL, ANALYSIS):
+                self._discard(name)
+        sieve = Sieve(self._run, allowance)
+        sieve.sift()
+        self._discard(DROPPED)
+        self._files = sieve.files
+        self._dropped += sorted(sieve.dropped)
+        return sieve
+
+    def _discard(self, name: str) -> None:
+        # A run is <operator>/<template>/<name> in the folder of all runs.
+        discard(self._run / name, self._run.parent.parent.parent, self._deadline)
+
+    def _fail(self, ending: RunEnded) -> None:
+        if not (record := self._record):
+            return
+        if record.outcome.capture == "succeeded":
+            record.outcome = ending.outcome
+        else:
+            # A cancel that ended the run and then its sealing is named once.
+            first, then = record.outcome.reason or "", ending.outcome.reason or ""
+            reason = then if then.startswith(first) else f"{first}; {then}"
+            record.outcome = record.outcome.model_copy(update={"reason": reason})
+
+    def _write_record(self) -> None:
+        if record := self._record:
+            named, rest = self._dropped[:_NAMED], len(self._dropped) - _NAMED
+            more = [f"and {rest:,} more"] if rest > 0 else []
+            record.dropped = [*self._earlier, *map(one_line, named), *more]
+            write_record(self._run, record)

@@ -1,0 +1,1 @@
+"""What the engine reads of this machine: procfs, disks, users and perf."""

@@ -1,0 +1,1 @@
+"""What `perf record` writes."""

@@ -1,0 +1,1 @@
+"""The parser pool: takes bundles from the store and writes verdicts to it."""

@@ -1,0 +1,106 @@
+"""From a bundle in the store to its verdict, its report and its log's tail in the store."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.evidence.log import TAIL_BYTES, log_size, read_log
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.store import Store, layout, runs
+from tracefleet_shared.stored import NewerFormatError
+from tracefleet_worker.parser.pool import scratch
+from tracefleet_worker.parser.qualify import Qualification, qualify
+
+# What a verdict takes from the ledger and the batch, whatever its bundle says.
+_GIVEN = {
+    *("batch", "job", "repeat", "attempt", "run", "host", "operator", "template", "plan", "params"),
+    *("seal", "bundle", "retry_of", "earlier_attempts"),
+}
+
+
+class UnreadableError(Exception):
+    """This bundle could not be read, though the store and the disk work. Another try may do."""
+
+
+class UnfitError(Exception):
+    """This parser cannot judge this bundle, however often it tries."""
+
+
+class _TimeIsUp(BaseException):
+    """Not an Exception, which the parser would take for a fault of one file."""
+
+
+@contextmanager
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise _TimeIsUp
+
+    signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
+    """Qualify the bundle of `given.run` against `given.seal`.
+
+    An UnreachableError or an OSError is a fault of the store or this machine, not of the bundle.
+    """
+    run = given.run or ""
+    try:
+        with scratch.scratch_folder() as folder, _cpu_limit(cpu_limit):
+            qualification = _qualify(store, run, given.seal, folder)
+            size = log_size(folder)
+            tail = read_log(folder, max(size - TAIL_BYTES, 0), TAIL_BYTES)
+    except _TimeIsUp:
+        cause = f"its bundle took more than the parser's --cpu-limit of {cpu_limit:g}s"
+        raise UnfitError(cause) from None
+    except NewerFormatError as error:
+        raise UnfitError(str(error)) from error
+    except (UnreachableError, OSError, MemoryError) as error:
+        store.check()
+        scratch.check_disk()
+        raise UnreadableError(f"its bundle cannot be read: {str(error) or 'no memory'}") from error
+    store.replace(layout.report(run), qualification.html.encode())
+    store.replace(layout.log(run), tail)
+    known = {name: getattr(given, name) for name in _GIVEN}
+    return qualification.verdict.model_copy(update=known | {"log_bytes": size})
+
+
+def _qualify(store: Store, run: str, seal: str | None, folder: Path) -> Qualification:
+    problem = None
+    try:
+        if runs.download(store, run, folder).seal != seal:
+            problem = "the commit marker names another seal than the host reported"
+    except NewerFormatError:
+        raise
+    except InputError as error:
+        problem = str(error)
+    return qualify(folder, seal=seal, problem=problem)
+
+
+def record(store: Store, job: str, verdict: Verdict, *, shipped_again: bool) -> Verdict:
+    """Store a job's verdict unless it has one; gives the one that stands."""
+    key = layout.verdict(job)
+    if store.create(key, [verdict.encode()]):
+        return verdict
+    stored = store.get(key) or b""
+    with suppress(InputError):
+        earlier = Verdict.decode(stored, key)
+        # A verdict that was made while the store lacked the run gives way.
+        if earlier.integrity == "valid" or not shipped_again:
+            return earlier
+    if shipped_again:
+        supersede(store, job, stored, verdict)
+    return verdict
+
+
+def supersede(store: Store, job: str, stored: bytes, verdict: Verdict) -> None:
+    """Replace a job's verdict, keeping the earlier one."""
+    if (fresh := verdict.encode()) != stored:
+        store.create(layout.earlier_verdict(job, stored), [stored])
+        store.replace(layout.verdict(job), fresh)

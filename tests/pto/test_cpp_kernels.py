@@ -1,9 +1,8 @@
 """C++ kernels. A compile takes about a second, so one file holds many entries."""
 
-import shutil
-
 import pytest
 
+from tests.harness.machine import need
 from tests.pto.kernels import EXAMPLES, kinds
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto import trace
@@ -11,7 +10,11 @@ from tracefleet_worker.pto.check import check
 from tracefleet_worker.pto.record import Request, record
 from tracefleet_worker.pto.record.cpp import entries
 
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
+
+@pytest.fixture(scope="module", autouse=True)
+def compiler():
+    need("g++")
+
 
 HEAD = """\
 #include <pto/pto-inst.hpp>

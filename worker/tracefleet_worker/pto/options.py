@@ -67,7 +67,7 @@ def request_of(
     blocks: int,
     time_limit: int,
 ) -> Request:
-    """A template fills in each option once, so it may be empty or hold several assignments."""
+    """Build a request. From a template, an option may be empty or hold several assignments."""
     return Request(
         kernel=kernel,
         arch=arch,

@@ -1,4 +1,4 @@
-"""What to record, and the limits that every kind of kernel meets."""
+"""What to record, and the limits that apply to both kinds of kernel."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +34,7 @@ class Request:
 
 
 class LimitError(InputError):
-    """The kernel does more than a trace can hold. The reader of the kernel adds the line."""
+    """The kernel does more than a trace can hold. The caller adds the source line."""
 
     @classmethod
     def of(cls, limit: int, what: str) -> "LimitError":

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.stored import DamagedError, Document, NewerFormatError, Part
 from tracefleet_worker.pto.machine import Arch, Core, Pipe, Space
-from tracefleet_worker.pto.room import Room
+from tracefleet_worker.pto.memory_budget import MemoryBudget
 
 MANIFEST = "pto-trace.json"
 INSTRUCTIONS = "pto-instructions.bin"
@@ -39,7 +39,7 @@ Sites = NDArray[np.uint16]
 Ids = NDArray[np.int8 | np.int32]
 
 Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf"]
-# "add" is an atomic update, which commutes with its like. Of "scratch" an unknown part is written.
+# "add" is an atomic update; two of them need no order. "scratch" writes an unknown part.
 Mode = Literal["read", "write", "add", "scratch"]
 GapKind = Literal["unknown_op", "cross_core", "data_branch", "unit_flag", "not_reached"]
 
@@ -175,16 +175,16 @@ class Trace:
         self.addresses.astype("<i8", copy=False).tofile(folder / ADDRESSES)
         explicit = self.manifest.model_dump_json(exclude_defaults=True)
         version = f'{{"schema_version":{self.manifest.schema_version},'
-        # Last, so that a trace with a manifest is whole.
+        # Written last, so that a trace with a manifest is complete.
         (folder / MANIFEST).write_text(version + explicit[1:] + "\n", encoding="utf-8")
 
     @classmethod
-    def read(cls, folder: Path, room: Room) -> "Trace":
-        """Read a trace that nobody vouches for."""
+    def read(cls, folder: Path, memory: MemoryBudget) -> "Trace":
+        """Read and validate an untrusted trace."""
         try:
-            manifest = _manifest(folder / MANIFEST, room)
-            sites, ids = _instructions(folder / INSTRUCTIONS, manifest, room)
-            room.keep(size := _size(folder / ADDRESSES, 8 * MAX_OPERANDS))
+            manifest = _manifest(folder / MANIFEST, memory)
+            sites, ids = _instructions(folder / INSTRUCTIONS, manifest, memory)
+            memory.keep(size := _size(folder / ADDRESSES, 8 * MAX_OPERANDS))
             trace = cls(manifest, sites, ids, np.fromfile(folder / ADDRESSES, "<i8", size // 8))
         except OSError as error:
             name = Path(error.filename or folder).name
@@ -196,11 +196,11 @@ class Trace:
         return trace
 
 
-def _manifest(path: Path, room: Room) -> Manifest:
+def _manifest(path: Path, memory: MemoryBudget) -> Manifest:
     _size(path, _MAX_MANIFEST_BYTES)
     text = path.read_bytes()
-    # The allocator does not hand back what parsing took, so all of it stays reckoned.
-    room.keep(_parsing_bytes(text))
+    # The allocator keeps the memory that parsing used, so it is never freed from the budget.
+    memory.keep(_parsing_bytes(text))
     try:
         manifest = _validated(from_json(text, cache_strings="keys"))
     except ValidationError as error:
@@ -215,7 +215,7 @@ def _manifest(path: Path, room: Room) -> Manifest:
 
 
 def _validated(data: object) -> Manifest:
-    """Not `Manifest.decode`, whose errors each hold a copy of what was wrong, however large."""
+    """Validate parsed JSON. `Manifest.decode` would copy each bad value into its errors."""
     fields = data if isinstance(data, dict) else {}
     version = fields.get("schema_version")
     if isinstance(version, int) and version > Manifest.NEWEST:
@@ -237,11 +237,11 @@ def _parsing_bytes(text: bytes) -> int:
     return strings + 700 * text.count(b"{") + 110 * sum(map(text.count, b",[:"))
 
 
-def _instructions(path: Path, manifest: Manifest, room: Room) -> tuple[Sites, Ids]:
+def _instructions(path: Path, manifest: Manifest, memory: MemoryBudget) -> tuple[Sites, Ids]:
     count = sum(execution.instructions for execution in manifest.executions)
     if _size(path, 8 * MAX_INSTRUCTIONS) != 8 * count:
         raise DamagedError(f"{INSTRUCTIONS} is damaged: its size does not match {MANIFEST}")
-    room.keep(6 * count)
+    memory.keep(6 * count)
     sites, ids = np.empty(count, np.uint16), np.empty(count, np.int32)
     for start in range(0, count, _ROWS_AT_ONCE):
         rows = np.fromfile(path, "<i4", 2 * _ROWS_AT_ONCE, offset=8 * start).reshape(-1, 2)
@@ -250,7 +250,7 @@ def _instructions(path: Path, manifest: Manifest, room: Room) -> tuple[Sites, Id
         sites[start : start + len(rows)], ids[start : start + len(rows)] = rows.T
     if not _within(ids, -128, 128):
         return sites, ids
-    room.free(3 * count)
+    memory.free(3 * count)
     return sites, ids.astype(np.int8)
 
 

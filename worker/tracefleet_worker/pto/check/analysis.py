@@ -1,4 +1,4 @@
-"""Everything that replaying one execution shows."""
+"""Replays one execution and finds its races."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,16 +8,16 @@ import numpy as np
 
 from tracefleet_worker.pto.check.cells import batches, cover, sorted_set
 from tracefleet_worker.pto.check.dependences import Dependences, Rules
-from tracefleet_worker.pto.check.protocol import NOBODY, Pairing, pair
+from tracefleet_worker.pto.check.pairing import NOBODY, Pairing, pair
 from tracefleet_worker.pto.check.replay import Replayed, replay
 from tracefleet_worker.pto.check.tables import Accesses, Action, Tables, Work
 from tracefleet_worker.pto.machine import PIPES
-from tracefleet_worker.pto.room import Room
+from tracefleet_worker.pto.memory_budget import MemoryBudget
 from tracefleet_worker.pto.trace import Ints, Longs, Stream
 
 MAX_RACES = 1_000
 _MAX_EDGES = 5_000
-# Trials replay no more of an execution than so many instructions.
+# The most instructions of an execution that a trial replays.
 HORIZON = 400_000
 _EXECUTION_BYTES = 4_000
 
@@ -56,9 +56,9 @@ class Analysis:
 def analyse(
     tables: Tables, rules: Rules, stream: Stream, accesses: Accesses, work: Work
 ) -> Analysis:
-    # First, while there is the most room for it.
+    # First, because it needs the most memory.
     cells = cover(tables, accesses, work)
-    analysis = _replayed(tables, stream, work.room)
+    analysis = _replayed(tables, stream, work.memory)
     replayed = analysis.replayed
     for earlier, later, rows in Dependences(tables, accesses, cells, work).of(replayed.order):
         _count_edges(analysis, accesses.operand[earlier[:2000]], accesses.operand[later[:2000]])
@@ -76,11 +76,11 @@ def analyse(
             _note_races(analysis, accesses, first[~ordered], second[~ordered])
     in_order = sorted(analysis.races.items(), key=lambda item: (item[1].second, item[1].first))
     analysis.races = dict(in_order)
-    work.room.free(cells.nbytes)
+    work.memory.free(cells.nbytes)
     return analysis
 
 
-def _replayed(tables: Tables, stream: Stream, room: Room) -> Analysis:
+def _replayed(tables: Tables, stream: Stream, memory: MemoryBudget) -> Analysis:
     length = len(stream.sites)
     first = np.full(len(tables.steps), length)
     ops = 0
@@ -89,15 +89,15 @@ def _replayed(tables: Tables, stream: Stream, room: Room) -> Analysis:
         np.minimum.at(first, sites, part.start + np.arange(len(sites)))
         ops += int(np.count_nonzero(tables.action[sites] == Action.OP))
     used = np.flatnonzero(first < length)
-    room.keep(8 * length + 16 * len(used) + _EXECUTION_BYTES)
-    room.borrow(5 * length)
+    memory.keep(8 * length + 16 * len(used) + _EXECUTION_BYTES)
+    memory.borrow(5 * length)
     pairing = pair(tables, stream)
-    room.keep(4 * (1 + len(PIPES)) * ops)
+    memory.keep(4 * (1 + len(PIPES)) * ops)
     replayed = replay(tables.steps, stream.sites, pairing)
     del pairing.lowered_by[HORIZON:]
-    room.free(4 * (length - len(pairing.lowered_by)))
+    memory.free(4 * (length - len(pairing.lowered_by)))
     early = replayed.clocks[: np.count_nonzero(replayed.order < HORIZON)]
-    room.keep(early.nbytes + 200 * len(replayed.early_sets))
+    memory.keep(early.nbytes + 200 * len(replayed.early_sets))
     return Analysis(stream, used, first[used], pairing, replayed, np.full_like(early, NOBODY))
 
 

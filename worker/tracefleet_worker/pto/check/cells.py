@@ -19,7 +19,7 @@ _MAX_PIECES = 2_000_000
 _REGION_WORK = 200
 _MEMORY_WORK = 1_000
 _RECTANGLE_BYTES = 100
-# So many rows are worked on at a time, which bounds the size of passing arrays.
+# Rows per batch, which bounds the size of temporary arrays.
 BATCH = 1 << 16
 # A key is a region and an address in one number.
 _SPAN = 2 * MAX_ADDRESS
@@ -81,7 +81,7 @@ def offsets(levels: Sequence[tuple[int, int]]) -> Longs:
 
 
 def cover(tables: Tables, accesses: Accesses, work: Work) -> Cells:
-    """The cells of an execution's accesses. They are kept in `work.room`; the caller frees them."""
+    """The cells of an execution's accesses. The caller frees their size from `work.memory`."""
     present = np.zeros(len(tables.operand_site), np.bool_)
     present[accesses.operand] = True
     written = np.unique(tables.operand_memory[present & (tables.operand_mode != READ)])
@@ -98,11 +98,11 @@ def cover(tables: Tables, accesses: Accesses, work: Work) -> Cells:
     found = [np.array([_NO_KEY], np.int64)]
     for part in parts:
         found.append(sorted_set(keys(part)))
-        work.room.borrow(34 * sum(map(len, found)))
+        work.memory.borrow(34 * sum(map(len, found)))
     distinct = sorted_set(np.concatenate(found))
     del found
     sizes, cells, totals = [np.zeros(2, np.int32)], [np.zeros(0, np.int32)], {}
-    with work.room.holding(distinct.nbytes):
+    with work.memory.holding(distinct.nbytes):
         for memory in written.tolist():
             first, last = np.searchsorted(tables.region_memory[regions], (memory, memory + 1))
             ends = np.searchsorted(distinct, np.arange(first, last + 1) * _SPAN).tolist()
@@ -113,14 +113,14 @@ def cover(tables: Tables, accesses: Accesses, work: Work) -> Cells:
             ]
             work.spend(_MEMORY_WORK + len(regions) // 64)
             size, own, totals[memory] = cut(groups, work)
-            work.room.keep(size.nbytes + own.nbytes)
+            work.memory.keep(size.nbytes + own.nbytes)
             sizes.append(size)
             cells.append(own)
-        work.room.keep(4 * len(accesses.operand))
+        work.memory.keep(4 * len(accesses.operand))
         footprint = np.empty(len(accesses.operand), np.int32)
         for part in parts:
             footprint[part] = np.searchsorted(distinct, keys(part))
-    work.room.borrow(2 * sum(each.nbytes for each in (*sizes, *cells)))
+    work.memory.borrow(2 * sum(each.nbytes for each in (*sizes, *cells)))
     starts = np.cumsum(np.concatenate(sizes), dtype=np.int32)
     return Cells(footprint, starts, np.concatenate(cells), totals)
 
@@ -151,7 +151,7 @@ def _piece_limit() -> Budget:
 def _afford(pieces: int, made_from: int, work: Work) -> None:
     _piece_limit().spend(pieces)
     work.spend(pieces)
-    work.room.borrow(60 * pieces + 40 * made_from)
+    work.memory.borrow(60 * pieces + 40 * made_from)
 
 
 def _pitch(groups: Sequence[_Group]) -> int:
@@ -175,7 +175,7 @@ def _rectangles(groups: Sequence[_Group], pitch: int, work: Work) -> Iterator[Lo
         runs = region.runs // height * len(addresses)
         limit.spend(runs)
         work.spend(runs + _REGION_WORK)
-        work.room.borrow(_RECTANGLE_BYTES * (made := made + runs))
+        work.memory.borrow(_RECTANGLE_BYTES * (made := made + runs))
         starts = np.add.outer(addresses, offsets(levels)).ravel()
         for part in batches(runs):
             top, left = np.divmod(starts[part], pitch)
@@ -187,7 +187,7 @@ def _rectangles(groups: Sequence[_Group], pitch: int, work: Work) -> Iterator[Lo
             owner, top = owner[over], top[over] + 1
             whole, rest = np.divmod(right[over] - pitch, pitch)
             made += int(np.count_nonzero(whole) + np.count_nonzero(rest))
-            work.room.borrow(_RECTANGLE_BYTES * made)
+            work.memory.borrow(_RECTANGLE_BYTES * made)
             zero = np.zeros_like(top)
             yield np.stack([owner, top, top + whole, zero, zero + pitch])[:, whole > 0]
             yield np.stack([owner, top + whole, top + whole + height, zero, rest])[:, rest > 0]
@@ -218,7 +218,7 @@ def _ranks(values: Longs) -> Ints:
 
 
 def _merge_twins(owner: Ints, cell: Longs, footprints: int) -> tuple[Ints, int]:
-    """Cells that the same footprints cover become one; a sum of random words tells which."""
+    """Merge cells that the same footprints cover, found by equal sums of random words."""
     words = np.random.default_rng(0).integers(1 << 62, size=footprints)
     signature = np.zeros(int(cell.max()) + 1, np.int64)
     np.add.at(signature, cell, words[owner])

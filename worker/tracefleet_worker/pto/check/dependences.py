@@ -19,7 +19,7 @@ CHUNK = 1 << 16
 _OPS_AT_ONCE = 1 << 13
 # Fixed work for each chunk, in the budget's units.
 _SETUP = 1_000
-_BYTES_PER_OVERLAP = 120
+_OVERLAP_BYTES = 120
 
 
 class Dependences:
@@ -46,7 +46,7 @@ class Dependences:
                 for chunk in self._chunks(accesses, rows):
                     yield from self._clashes(number, accesses[chunk], rows[chunk])
         self._last.clear()
-        self.work.room.free(self._kept)
+        self.work.memory.free(self._kept)
 
     def _chunks(self, own: Longs, row: Longs) -> Iterator[slice]:
         """Slices of about CHUNK cells that split no op."""
@@ -56,7 +56,7 @@ class Dependences:
         cuts = np.unique(np.searchsorted(row, row[middles])).tolist()
         for start, stop in pairwise([*cuts, len(own)]):
             self.work.spend(_SETUP)
-            self.work.room.borrow(_BYTES_PER_OVERLAP * int(covered[stop] - covered[start] - CHUNK))
+            self.work.memory.borrow(_OVERLAP_BYTES * int(covered[stop] - covered[start] - CHUNK))
             yield slice(start, stop)
 
     def _clashes(self, memory: int, own: Longs, row: Longs) -> Iterator[tuple[Longs, Longs, Longs]]:
@@ -65,7 +65,7 @@ class Dependences:
         kind = self.tables.operand_pipe[operand] * len(MODES) + mode
         for each in sorted(set(np.unique(kind).tolist()) - last.keys()):
             self._kept += (size := 4 * self.cells.totals[memory] + 200)
-            self.work.room.keep(size)
+            self.work.memory.keep(size)
             last[each] = np.full(self.cells.totals[memory], -1, np.int32)
         at, cell = self.cells.of(own)
         order = np.argsort(cell, kind="stable")

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracefleet_shared.evidence.verdict import Result
-from tracefleet_worker.pto.check import advice, faults
 from tracefleet_worker.pto.check.analysis import MAX_RACES, Analysis, Race, analyse
 from tracefleet_worker.pto.check.dependences import Rules
-from tracefleet_worker.pto.check.findings import MAX_PER_KIND, Findings, SyncFinding
+from tracefleet_worker.pto.check.findings import MAX_PER_KIND, Findings, SyncFinding, advice, faults
 from tracefleet_worker.pto.check.races import RaceReporter
 from tracefleet_worker.pto.check.tables import Tables, Work
 from tracefleet_worker.pto.check.trials import TRIAL_BYTES, Trials
-from tracefleet_worker.pto.room import Room
+from tracefleet_worker.pto.memory_budget import MemoryBudget
 from tracefleet_worker.pto.trace import Stream, Trace
 
 
@@ -43,13 +42,13 @@ class _Pass:
     def add(self, stream: Stream) -> None:
         tables, findings = self.tables, self.findings
         self.work.spend(len(tables.operand_site) + len(tables.steps))
-        operands, room = len(stream.addresses), self.work.room
-        with room.holding(8 * operands):
-            room.borrow(4 * operands + 20 * int(np.count_nonzero(tables.counts[stream.sites])))
+        operands, memory = len(stream.addresses), self.work.memory
+        with memory.holding(8 * operands):
+            memory.borrow(4 * operands + 20 * int(np.count_nonzero(tables.counts[stream.sites])))
             accesses = tables.accesses(stream)
             faults.report_capacity(tables, stream, accesses, findings)
             analysis = analyse(tables, self.rules, stream, accesses, self.work)
-            room.borrow(12 * operands)
+            memory.borrow(12 * operands)
             advice.advise_on_buffering(tables, analysis, accesses, findings)
         faults.report_deadlocks(tables.manifest, analysis, findings)
         faults.report_hanging_barriers(tables, analysis, findings)
@@ -65,13 +64,13 @@ class _Pass:
         self.shown = max(rivals, key=lambda each: (bool(each.races), len(each.replayed.order)))
 
 
-def check(trace: Trace, room: Room | None = None) -> Outcome:
+def check(trace: Trace, memory: MemoryBudget | None = None) -> Outcome:
     manifest, tables, findings = trace.manifest, Tables(trace.manifest), Findings()
-    seen = _Pass(tables, findings, Work(room))
+    seen = _Pass(tables, findings, Work(memory))
     for stream in trace.streams():
         seen.add(stream)
     assert seen.shown
-    seen.work.room.borrow(TRIAL_BYTES * max(len(each.needs) for each in seen.analyses))
+    seen.work.memory.borrow(TRIAL_BYTES * max(len(each.needs) for each in seen.analyses))
     trials = Trials(tables, seen.analyses)
     reporter = RaceReporter(trials, findings)
     for analysis, race in seen.races.values():

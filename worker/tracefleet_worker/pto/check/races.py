@@ -1,4 +1,4 @@
-"""Words for a race: its kind, its bytes, its cause where that can be told, and the fix."""
+"""Turns a race into a finding: its kind, its bytes, its likely cause and the fix."""
 
 from functools import cache
 from typing import NamedTuple

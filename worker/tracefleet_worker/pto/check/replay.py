@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.pto.check.protocol import FREE, NOBODY, Pairing
+from tracefleet_worker.pto.check.pairing import FREE, NOBODY, Pairing
 from tracefleet_worker.pto.check.tables import SCALAR, Action, Step
 from tracefleet_worker.pto.machine import PIPES
 from tracefleet_worker.pto.trace import Ints, Sites
@@ -47,7 +47,7 @@ class _Replay:
         self.done = [start] * len(PIPES)
         # The scalar unit's clock as last merged into each pipe's.
         self.seen = [start] * len(PIPES)
-        # For each pipe: what it has been handed and cannot start, with the clock at the handing.
+        # For each pipe: instructions that were issued and cannot start, with the clock at issue.
         self.queues: list[deque[tuple[int, Step, Clock]]] = [deque() for _ in PIPES]
         self.waiting = 0
         self.fired: dict[int, Clock] = {}
@@ -55,7 +55,7 @@ class _Replay:
         self.early_sets: dict[int, tuple[int, int]] = {}
 
     def run(self) -> int:
-        """Hand out instructions until the scalar unit stalls; give how many it handed out."""
+        """Issue instructions until the scalar unit stalls; return how many were issued."""
         steps, queues, done, execute = self.steps, self.queues, self.done, self.execute
         for index, site in enumerate(self.sites.data):
             step = steps[site]
@@ -121,7 +121,7 @@ class _Replay:
                     self.waiting -= 1
 
     def stuck(self, issued: int) -> list[int]:
-        """The heads that are blocked for good, if the rest of the program was not looked at."""
+        """The waits at the heads of queues that can never pass, after `issued` instructions."""
         heads = {pipe: queue[0][0] for pipe, queue in enumerate(self.queues) if queue}
         if max(self.waiting, len(self.fired)) <= MAX_IN_FLIGHT:
             return sorted(heads.values())

@@ -1,4 +1,4 @@
-"""A manifest's tables in the forms that the checker's loops want."""
+"""A manifest's tables as arrays, and the limits on the checker's work."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import PIPES, Space
-from tracefleet_worker.pto.room import Room
+from tracefleet_worker.pto.memory_budget import MemoryBudget
 from tracefleet_worker.pto.trace import Ints, Longs, Manifest, Mode, Stream
 
 MAX_OVERLAPS = 100_000_000
@@ -63,11 +63,11 @@ class Budget:
 
 
 class Work(Budget):
-    """What checking one trace may take: time, counted in overlaps, and memory."""
+    """The limits for checking one trace: time, counted in overlaps, and memory."""
 
-    def __init__(self, room: Room | None = None) -> None:
+    def __init__(self, memory: MemoryBudget | None = None) -> None:
         super().__init__(MAX_OVERLAPS, "overlaps between operands")
-        self.room = room or Room()
+        self.memory = memory or MemoryBudget()
 
 
 class Accesses(NamedTuple):

@@ -75,8 +75,8 @@ class Trials:
     ) -> set[tuple[int, int]] | None:
         """The orders between pipes that `change` loses; None if it fails otherwise.
 
-        `kept` holds the changes already known to be harmless. `roughly`, the start of a long
-        execution speaks for all of it.
+        `kept` holds the changes already known to be harmless. With `roughly`, only the start
+        of a long execution is replayed.
         """
         if not self._afford(len(self.tables.steps) // 20 + len(kept) + 2 * len(self.analyses)):
             return None

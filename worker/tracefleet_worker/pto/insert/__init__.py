@@ -55,7 +55,7 @@ def insert(request: Request, style: Literal["events", "bufid"], name: str) -> In
         return inserted
 
     if style == "events" and any(slots > 1 for slots in found.pairs.values()):
-        # That slots come round in turn is a guess, so it must also hold on longer loops.
+        # Rotating ids assumes that slots are used in turn, so check that on longer loops too.
         hopeful = attempt(rotate=True)
         longer = record_module(Module(Source(name, hopeful.text)), request, "loops")
         if not _races(hopeful.outcome) and not _races(check(longer)):

@@ -31,7 +31,7 @@ def free_ids(trace: Trace) -> list[int]:
 
 
 def write(conflicts: Conflicts, edits: Edits, ids: list[int]) -> Conflicts:
-    """Wrap the ops, and give the conflicts that buffer ids cannot order."""
+    """Wrap ops in get_buf and rls_buf; return the conflicts that those cannot order."""
     groups: list[set[Op]] = []
     for members in sorted(conflicts.groups, key=len, reverse=True):
         group = {op for op in members if op.pipe != "S"}

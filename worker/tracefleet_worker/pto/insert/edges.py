@@ -58,7 +58,7 @@ def choose(conflicts: Conflicts, layout: Layout, rotate: bool) -> list[Edge]:
 
 
 def _fork(a: Op, b: Op) -> int:
-    """The depth at which the ways to two ops part."""
+    """The depth at which the paths of two ops diverge."""
     parted = (n for n, (x, y) in enumerate(zip(a.path, b.path, strict=False)) if x is not y)
     return next(parted, min(len(a.path), len(b.path)) - 1)
 
@@ -74,7 +74,7 @@ class _Walk:
         loop = block.loop
         counted = loop is not None and loop.op == "scf.for" and loop.regions[0] is block.statements
         self.slots = max(1, *needs.values()) if rotate and counted else 1
-        # By the trip and the statement at which each need falls due.
+        # Needs by the trip and the statement before which they must be met.
         self.due: defaultdict[tuple[int, int], list[_Need]] = defaultdict(list)
         for need, slots in needs.items():
             distance = self.slots if slots in (0, self.slots) else 1
@@ -111,6 +111,6 @@ class _Walk:
             news = {edge.to: len(self.history) - 1}
         else:
             news = self.history[set_at][edge.source] | {edge.source: set_at}
-        # The scalar unit hands out every instruction, so all pipes learn what it knows.
+        # The scalar unit issues every instruction, so its waits order all pipes.
         for pipe in PIPES if edge.to == "S" else (edge.to,):
             self.known[pipe] = {p: max(n, news.get(p, n)) for p, n in self.known[pipe].items()}

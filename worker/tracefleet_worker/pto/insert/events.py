@@ -1,4 +1,4 @@
-"""Gives each edge its event ids and writes it down, with priming and draining."""
+"""Gives each edge its event ids and writes its lines, with priming and draining."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ Flag = tuple[Pipe | None, Pipe | None, int]
 
 
 class _Life(NamedTuple):
-    """The stretch of text over which an id is taken."""
+    """The range of text in which an id is in use."""
 
     start: int
     end: int
@@ -59,7 +59,7 @@ class Events:
                 self._flag(edge, first)
 
     def _hoisted(self, edge: Edge) -> Edge:
-        """Primed once for all the loops around it, a flag cannot be primed before its drain."""
+        """Prime outside all enclosing loops, so that a prime cannot overtake the last drain."""
         if edge.slots == 1 and not self.reuse:
             while edge.loop and (outer := self.layout.block[edge.loop].loop):
                 edge.loop = outer
@@ -89,7 +89,7 @@ class Events:
         runs = [first for first in free if all(first + n in free for n in range(edge.slots))]
         if not runs:
             return None
-        # The id that has rested longest is the least likely to be still in flight.
+        # The id that has been free longest is the least likely to be still in flight.
         first = min(runs, key=lambda ident: max((other.end for other in lives[ident]), default=0))
         for ident in range(first, first + edge.slots):
             lives[ident].append(life)

@@ -1,4 +1,4 @@
-"""Where each statement stands: its block, its loop, and the way to it from the entry."""
+"""Where each statement stands: its block, its loop, and its path from the entry."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Layout:
                 self._visit(statement, function, block.loop)
 
     def path(self, positions: list[tuple[int, int]]) -> Path:
-        """From the line and column of an op and of its callers."""
+        """The path of an op, given its line and column and those of its callers."""
         outwards = [each for position in positions for each in self._outwards(self._at[position])]
         return tuple(reversed(outwards))
 

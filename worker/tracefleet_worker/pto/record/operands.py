@@ -48,7 +48,7 @@ class Tile(NamedTuple):
         return self._replace(rows=rows, cols=cols, valid_rows=rows, valid_cols=cols, parent=parent)
 
     def compact(self) -> "Tile":
-        """With only the valid boxes, packed together."""
+        """The tile with only its valid boxes, packed together."""
         rows = min(self.rows, -(-self.valid_rows // self.box[0]) * self.box[0])
         cols = min(self.cols, -(-self.valid_cols // self.box[1]) * self.box[1])
         return self._replace(rows=rows, cols=cols)

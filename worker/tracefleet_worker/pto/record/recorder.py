@@ -28,7 +28,7 @@ _MODES: dict[str, tuple[Mode, ...]] = {
 
 
 class Table(Generic[T]):
-    """Rows, each stored once and known by its number."""
+    """Numbers distinct rows in the order in which they are added."""
 
     def __init__(self, what: str) -> None:
         self.rows: list[T] = []
@@ -83,7 +83,7 @@ class Recorder:
         self._start = (0, 0)
 
     def place(self, lines: Iterable[Line]) -> int:
-        """Number a line together with its callers."""
+        """Return the index of a place: a line and its callers."""
         kept = list(lines)[: 1 + trace.MAX_CALLERS]
         short = (Line(_clip(file), n, column, _clip(text)) for file, n, column, text in kept)
         return self._places.add(tuple(map(self._lines.add, short)))
@@ -127,7 +127,7 @@ class Recorder:
         return self._plan_op(key, call, pipe)
 
     def plan_opaque_sync(self, kind: GapKind, name: str, place: int) -> Plan:
-        """Sync that is not modelled may supply any order, so no race is claimed across it."""
+        """Record sync that is not modelled as a full barrier, since it may supply any order."""
         self.gap(kind, name, place)
         return Plan(self._links([(None, None)], name, place))
 
@@ -182,14 +182,14 @@ class Recorder:
                 raise InputError(f"address {address:#x} lies outside any memory")
             self._addresses.append(address)
 
-    def require_room(self, more: int = 0) -> None:
+    def check_limits(self, more: int = 0) -> None:
         if len(self._words) // 2 + more > trace.MAX_INSTRUCTIONS:
             raise LimitError.of(trace.MAX_INSTRUCTIONS, "operations (tile ops and sync)")
         if len(self._addresses) > trace.MAX_OPERANDS:
             raise LimitError.of(trace.MAX_OPERANDS, "operands")
 
     def abandon(self) -> None:
-        """Forget the execution under way."""
+        """Discard the current execution."""
         del self._words[self._start[0] :]
         del self._addresses[self._start[1] :]
 
@@ -198,15 +198,15 @@ class Recorder:
         return not self._gaps.rows and all(site.kind == "barrier" for site in self._sites.rows)
 
     def belongs_on(self, core: Core) -> bool:
-        """False when the execution under way does only the other kind of core's work."""
+        """False when the current execution does only the other kind of core's work."""
         used = np.unique(np.array(self._words[self._start[0] :: 2], np.int32)).tolist()
         pipes = {site.pipe for site in map(self._sites.rows.__getitem__, used) if site.kind == "op"}
         cube, vector = bool(pipes & CUBE_PIPES), "V" in pipes
         return core == "any" or cube == vector or cube == (core == "cube")
 
     def finish(self, entry: str, core: Core, inputs: dict[str, str]) -> None:
-        """End the execution under way. One that repeats an earlier one is not kept."""
-        self.require_room()
+        """End the current execution, and drop it if it repeats an earlier one."""
+        self.check_limits()
         digest = blake2b(core.encode())
         digest.update(memoryview(self._words)[self._start[0] :])
         digest.update(memoryview(self._addresses)[self._start[1] :])
@@ -278,7 +278,7 @@ def _touched(
 
 
 def _moved(view: Operand, tile: Operand) -> Operand:
-    """Each row of a load or a store is as long as the tile's valid part, not as the view's."""
+    """Narrow a view to what a load or store moves: each row ends with the tile's valid part."""
     if isinstance(view, Tensor) and isinstance(tile, Tile) and tile.row_major and not tile.boxed:
         *rows, cols = view.shape or (0,)
         if view.strides[-1:] == (1,) and (prod(rows), view.bits) == (tile.valid_rows, tile.bits):

@@ -1,4 +1,4 @@
-"""A kernel's text, however it was saved."""
+"""Reads a kernel's source file."""
 
 import re
 from pathlib import Path

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import monotonic
 from typing import cast
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto import trace
 from tracefleet_worker.pto.machine import PIPES, Core
@@ -45,7 +45,7 @@ def record_cpp(request: Request) -> Trace:
                 "name one, with any template arguments, as in --call 'kernel<float>(PTR, PTR)'"
             )
         programs = {core: builder.build(core, entries) for core, entries in found.items()}
-        deadline = monotonic() + request.time_limit
+        deadline = Deadline(request.time_limit)
         for core, entries in found.items():
             program = _Program(programs[core], core, request, sources, recorder, deadline)
             for number, entry in enumerate(entries):
@@ -66,7 +66,7 @@ class _Program:
         request: Request,
         sources: Sources,
         recorder: Recorder,
-        deadline: float,
+        deadline: Deadline,
     ) -> None:
         self.path, self.core, self.request = path, core, request
         self.sources, self.recorder, self.deadline = sources, recorder, deadline
@@ -80,7 +80,7 @@ class _Program:
                 self.recorder.finish(entry.name, self.core, self.request.args | inputs)
 
     def _runs(self, entry: int) -> Iterator[tuple[Log, dict[str, str]]]:
-        """Other blocks are tried only when the kernel asks which one it is."""
+        """Run an entry; run it for other blocks too if the kernel reads its block index."""
         pending = [Setting(entry, *self.request.block_choices()[0])]
         for setting in pending:
             logged = self._run(setting)
@@ -98,14 +98,14 @@ class _Program:
             yield logged, inputs
 
     def _run(self, setting: Setting) -> Log:
-        started = monotonic()
-        first = log.run(self.path, setting, trace.MAX_INSTRUCTIONS, self.deadline - started)
+        left = self.deadline.left
+        first = log.run(self.path, setting, trace.MAX_INSTRUCTIONS, left)
         if first.data is None:
             return self._ended_well(first)
-        seconds = _VARIANT_SECONDS + 3 * (monotonic() - started)
+        seconds = _VARIANT_SECONDS + 3 * (left - self.deadline.left)
         returned = first.ending[0] == "returned"
         limit = len(first.calls) + 10_000 if returned else trace.MAX_INSTRUCTIONS
-        # Wild values would not bring to its end a kernel that the tame ones do not.
+        # If small stand-in values do not let the kernel finish, large ones will not either.
         for variant in _VARIANTS if returned else _VARIANTS[:1]:
             other = log.run(self.path, setting._replace(variant=variant), limit, seconds)
             if (stack := _divergence(first, other)) is not None:
@@ -208,7 +208,7 @@ class _Program:
 
 
 def _divergence(first: Log, other: Log) -> Stack | None:
-    """Where two runs that differ only in their tile data part ways."""
+    """The first place where two runs with different tile data differ, if any."""
     if first.ending[0] == other.ending[0] == "time":
         return None
     for ours, theirs in zip_longest(first.comparisons, other.comparisons):

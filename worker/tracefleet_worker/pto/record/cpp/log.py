@@ -20,7 +20,7 @@ Stack = tuple[int, ...]
 
 
 class Setting(NamedTuple):
-    """What one run of a program is told."""
+    """The arguments of one run of a built kernel."""
 
     entry: int
     block: int = 0

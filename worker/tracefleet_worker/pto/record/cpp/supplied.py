@@ -1,4 +1,4 @@
-"""Names that the vendor's headers have, declared only once g++ has missed them.
+"""Declarations from the vendor's headers, added when g++ reports a name as undeclared.
 
 Many kernels define some of these for themselves, so the record-only header cannot always have them.
 """

@@ -30,7 +30,7 @@ class SkippedInputs(SourceError):
 
 class Block(NamedTuple):
     run: Step
-    # The slots that its terminator hands on.
+    # The slots that its terminator yields.
     results: list[int]
 
 
@@ -159,7 +159,7 @@ class Translator:
             if machine.probe and not constant:
                 stop = max(stop, start + _PROBED_TRIPS * stride)
             if machine.fuel == inf:
-                machine.recorder.require_room(certain * ((stop - start) // stride))
+                machine.recorder.check_limits(certain * ((stop - start) // stride))
             machine.note_trips(statement, -((start - stop) // stride))
             return range(start, stop, stride)
 

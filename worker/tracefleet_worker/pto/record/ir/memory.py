@@ -30,7 +30,7 @@ def _first(statement: Statement, scope: Scope) -> int:
 
 
 def _with_valid(tile: Tile, rows: int | None, cols: int | None) -> Tile:
-    """An extent that comes from tile data could be anything, so all of it counts."""
+    """Set the valid shape. An extent that comes from tile data counts as the whole tile."""
     rows = tile.rows if rows is None else rows
     cols = tile.cols if cols is None else cols
     if (rows, cols) == (tile.valid_rows, tile.valid_cols):

@@ -163,7 +163,7 @@ def _select(statement: Statement, scope: Scope) -> Step:
 
 
 def _floating(statement: Statement, scope: Scope, function: Callable[..., float] | None) -> Step:
-    """What cannot be worked out is treated like tile data: it matters only if it steers."""
+    """Float arithmetic. A result that cannot be computed is unknown, like tile data."""
     frame, operands = scope.machine.frame, scope.operands(statement)
     results = [scope.define(name) for name in statement.results]
 

@@ -1,12 +1,12 @@
-"""What the translation of one statement may use: its names, its place, and the state of the run."""
+"""The state of a running `.pto` kernel, and the names that are in scope for a statement."""
 
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
-from time import monotonic
 from typing import Literal
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import Core
 from tracefleet_worker.pto.record.ir.syntax import Group, Item, Source, Statement, split, values
@@ -28,12 +28,12 @@ class UndefinedError(InputError):
 
 @dataclass
 class Machine:
-    """What the steps of one entry share while they run."""
+    """The state that the steps of one entry share."""
 
     source: Source
     recorder: Recorder
     time_limit: float
-    deadline: float
+    deadline: Deadline
     frame: Frame = field(default_factory=list)
     core: Core = "any"
     block: dict[str, int] = field(default_factory=dict)
@@ -56,8 +56,8 @@ class Machine:
         self.fuel -= statements
         if self.fuel < 0:
             raise UndefinedError("these arguments are too large")
-        self.recorder.require_room()
-        if monotonic() > self.deadline:
+        self.recorder.check_limits()
+        if self.deadline.passed():
             raise LimitError.of_time(self.time_limit)
 
 

@@ -7,17 +7,17 @@ from contextlib import suppress
 from itertools import product
 from math import prod
 from random import Random
-from time import monotonic
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_worker.pto.machine import Core
 from tracefleet_worker.pto.record.ir.control import Block, SkippedInputs, Translator
 from tracefleet_worker.pto.record.ir.instructions import is_tile_op
+from tracefleet_worker.pto.record.ir.larger_inputs import larger_inputs
 from tracefleet_worker.pto.record.ir.memory import private_tile
 from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module
 from tracefleet_worker.pto.record.ir.scalars import wrapped
 from tracefleet_worker.pto.record.ir.scope import Machine, Probe, Scope
-from tracefleet_worker.pto.record.ir.sizes import larger_inputs
 from tracefleet_worker.pto.record.ir.syntax import Source, values
 from tracefleet_worker.pto.record.ir.values import Ref, integer_bits, shape_of
 from tracefleet_worker.pto.record.operands import Tensor, Tile
@@ -41,11 +41,11 @@ def record_text(text: str, request: Request) -> Trace:
 
 
 def record_module(module: Module, request: Request, probe: Probe | None = None) -> Trace:
-    """A probe adds executions to those of the sweep."""
+    """Record every entry. With `probe`, also run each past what its inputs reach."""
     recorder = Recorder(module.source.name, request.arch)
     if module.target_arch and (module.target_arch == "a5") != (request.arch == "a5"):
         recorder.note(f"The file is marked for {module.target_arch}, not for {request.arch}.")
-    deadline = monotonic() + request.time_limit
+    deadline = Deadline(request.time_limit)
     entries = [
         _Entry(function, Machine(module.source, recorder, request.time_limit, deadline), request)
         for function in module.entries(request.call)
@@ -157,7 +157,7 @@ class _Entry:
             return bool(reached or machine.reached) + sum(min(count, 2) for count in trips)
 
         def run(sizes: _Choice, fuel: int, keep: bool) -> bool:
-            """Nobody asked for these sizes, so it is no error if the kernel cannot take them."""
+            """Run with guessed sizes; return False, and raise nothing, if the kernel fails."""
             machine.fuel = fuel
             try:
                 for end, core in product(ends, self.cores()):
@@ -243,7 +243,7 @@ def _scalar(name: str, text: str | None, type_: str) -> float | None:
 
 
 def _sample(axes: Sequence[list[_Choice]]) -> list[tuple[_Choice, ...]]:
-    """Every argument at the same value, and a fixed draw that all but surely has every pair."""
+    """Rows with all arguments equal, plus a seeded sample that likely has every pair of values."""
     random = Random(0)
     rows = [tuple(axis[min(n, len(axis) - 1)] for axis in axes) for n in range(len(SWEEP))]
     drawn = [tuple(map(random.choice, axes)) for _ in range(_SAMPLED - len(rows))]

@@ -1,4 +1,4 @@
-"""Reckons the memory that judging a trace takes, from its counts and before it is taken."""
+"""Estimates the memory that judging a trace needs, and refuses it before allocating too much."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +10,14 @@ from tracefleet_shared.errors import InputError
 PARSER_BYTES = 175 << 20
 
 
-class Room:
-    """The sizes that callers give were measured; benchmarks/pto_check.py tries them."""
+class MemoryBudget:
+    """Bytes left to allocate. benchmarks/pto_check.py tests the sizes that callers pass."""
 
     def __init__(self, size: float = inf) -> None:
         self._left = size
 
     def borrow(self, size: int) -> None:
-        """For arrays that are gone before anything else is reckoned."""
+        """Check that a temporary array fits, without reserving its size."""
         if size > self._left:
             raise InputError(
                 "the trace needs more than a parser's limit of 300 MB; "

@@ -1,4 +1,4 @@
-"""Words for what is wrong with flags, buffer ids and sizes, and for what the trace lacks."""
+"""Findings on flags, buffer ids, deadlocks and capacity, and on what was not modelled."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tracefleet_worker.pto.check.findings import (
     locate_site,
     setting_of,
 )
-from tracefleet_worker.pto.check.protocol import NOBODY, Rule
+from tracefleet_worker.pto.check.pairing import NOBODY, Rule
 from tracefleet_worker.pto.check.tables import Accesses, Tables
 from tracefleet_worker.pto.machine import BUFFER_IDS, CUBE_PIPES, EVENT_IDS, capacity
 from tracefleet_worker.pto.trace import GapKind, Manifest, Site, Stream
@@ -145,7 +145,7 @@ def report_breaches(manifest: Manifest, analysis: Analysis, findings: Findings) 
 
 
 def report_deadlocks(manifest: Manifest, analysis: Analysis, findings: Findings) -> None:
-    """A wait that nobody sets explains the rest; otherwise the waits block one another."""
+    """Report each wait that is never set; if there is none, the waits block one another."""
     stream, stuck = analysis.stream, analysis.replayed.stuck
     unset = [index for index in stuck if analysis.pairing.partner[index] == NOBODY]
     for index in unset or stuck[:1]:

@@ -1,4 +1,4 @@
-"""Advice on speed, and on flags that are safe only if the timing is kind."""
+"""Advice on speed, and on flags that are safe only with lucky timing."""
 
 from collections import defaultdict
 
@@ -19,7 +19,7 @@ from tracefleet_worker.pto.trace import Site
 
 
 def advise_on_sync(trials: Trials, findings: Findings) -> None:
-    """Changes are kept as they are found, so all of the advice can be taken together."""
+    """Find needless sync. Each trial includes earlier advice, so all of it holds together."""
     sites, kept = trials.tables.manifest.sites, Change()
     working = _sites_before_an_op(trials)
     # The widest first: where either of two would do, the cheaper one stays.
@@ -106,7 +106,7 @@ def advise_on_early_sets(tables: Tables, analysis: Analysis, findings: Findings)
 def advise_on_buffering(
     tables: Tables, analysis: Analysis, accesses: Accesses, findings: Findings
 ) -> None:
-    """A line that keeps loading into one place, which nothing else fills from that source."""
+    """Find loads that fill the same bytes on every trip of a loop."""
     manifest = tables.manifest
     loads = np.isin(tables.operand_pipe, (PIPES.index("MTE2"), PIPES.index("MTE1")))
     loads &= (tables.counts == 2)[tables.operand_site]

@@ -1,7 +1,7 @@
 """Kills the engine, the guardian or both at a chosen step of a real run.
 
 A step is a call of one of the engine's own functions. Run as a script, this file imports the engine
-once and forks a guardian for each order on stdin, which makes hundreds of runs affordable.
+once and forks a guardian for each line on stdin, which makes hundreds of runs affordable.
 """
 
 import json
@@ -44,7 +44,7 @@ def _engine(host, file, victim, step):
             for pid in victims.get(victim, [os.getppid(), os.getpid()]):
                 os.kill(pid, signal.SIGKILL)
 
-    order = Request(
+    request = Request(
         file.plan({}),
         ids.new_run(ids.new_batch(), 1),
         "ada",
@@ -52,7 +52,7 @@ def _engine(host, file, victim, step):
     )
     sys.setprofile(count)
     try:
-        run_experiment(host, order, wait=True)
+        run_experiment(host, request, wait=True)
     finally:
         sys.setprofile(None)
         if steps < step:

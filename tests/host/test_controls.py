@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from tests.harness.machine import alive
+from tests.harness.machine import alive, skip_or_fail
 from tracefleet_worker.host.engine.system.facts import cpu_identity, reserved_memory
 
 ADDRESS = 0x1A4
@@ -23,7 +23,7 @@ def registers(bench):
     """Stand-in devices for three CPUs, of which two share a register as SMT siblings do."""
     vendor, family, _ = cpu_identity()
     if family is None:
-        pytest.skip("needs an x86 CPU")
+        skip_or_fail("needs an x86 CPU")
     devices = [bench.folder / f"cpu/{cpu}/msr" for cpu in range(3)]
     for device, value in zip(devices, (0xF001, 0xA006), strict=False):
         bench.write(device, "").write_bytes(bytes(ADDRESS) + struct.pack("=Q", value))

@@ -5,6 +5,7 @@ None or empty when the run never got that far. Paths are relative to the run's d
 """
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal, Self
 
 from tracefleet_shared import features
@@ -32,9 +33,46 @@ class JobRef(Part):
     attempt: int
 
 
+class Cause(StrEnum):
+    """Why a run did not succeed. The values are stored, so they never change."""
+
+    SIGNAL = "signal"
+    LEASE_LOST = "lease_lost"
+    TOOL_BUSY = "tool_busy"
+    STORE_UNREACHABLE = "store_unreachable"
+    KILLED = "killed"
+    HUNG = "hung"
+    ENGINE_ERROR = "engine_error"
+    DISK_FULL = "disk_full"
+    CANCELLED = "cancelled"
+    INPUT_FAILED = "input_failed"
+    NOT_FOUND = "not_found"
+    PROGRAM_TOO_LARGE = "program_too_large"
+    PREPARE_FAILED = "prepare_failed"
+    WORKLOAD_FAILED = "workload_failed"
+    LOAD_FAILED = "load_failed"
+    NOT_READY = "not_ready"
+    MARKER_TOO_SLOW = "marker_too_slow"
+    EARLY_EXIT = "early_exit"
+    TIMEOUT = "timeout"
+    CONTROL_FAILED = "control_failed"
+    NOT_RESTORED = "not_restored"
+    STAGE_FAILED = "stage_failed"
+    FILLED_DISK = "filled_disk"
+    OUTPUT_TOO_LARGE = "output_too_large"
+    RUN_DAMAGED = "run_damaged"
+
+
+# A job that ends with one of these is tried again. Any other cause is the job's own result.
+LAB_FAULTS = frozenset(
+    {Cause.SIGNAL, Cause.LEASE_LOST, Cause.TOOL_BUSY, Cause.STORE_UNREACHABLE}
+    | {Cause.KILLED, Cause.HUNG, Cause.ENGINE_ERROR, Cause.DISK_FULL}
+)
+
+
 class Outcome(Part):
     capture: Capture
-    # A word for programs, such as not_ready, early_exit or lease_lost.
+    # A `Cause`, or a word that only another release knows.
     cause: str | None = None
     reason: str | None = None
 

@@ -66,14 +66,14 @@ def run(
     if dry_run:
         _print_plan(plan, as_json)
         return 0
-    order = Request(
+    request = Request(
         plan=plan,
         run=ids.new_run(ids.new_batch(), 1),
         operator=Settings.find().operator,
         fetch=lambda wanted: inputs.archive(file.paths[wanted.digest]),
         on_progress=_progress,
     )
-    return guard(config, lambda host: _run_and_judge(host, order, wait, as_json))
+    return guard(config, lambda host: _run_and_judge(host, request, wait, as_json))
 
 
 def _progress(text: str) -> None:
@@ -91,17 +91,18 @@ def _print_plan(plan: "Plan", as_json: bool) -> None:
         console.say(f"Digest: {plan.digest}")
 
 
-def _run_and_judge(host: "Host", order: "Request", wait: bool, as_json: bool) -> int:
+def _run_and_judge(host: "Host", request: "Request", wait: bool, as_json: bool) -> int:
+    from tracefleet_shared.evidence.record import Cause
     from tracefleet_worker.host.engine.failure import RunEnded
     from tracefleet_worker.host.interactive import run_experiment
 
-    made = run_experiment(host, order, wait)
+    made = run_experiment(host, request, wait)
     _leave_when_stopped(host, made.path)
     with ExitStack() as quiet:
         with suppress(RunEnded):
             quiet.enter_context(host.state.window.closed(host.loop.lock))
         status = _judge(made.path, as_json, seal=made.seal, write=True)
-    return BusyError.exit_status if made.record.outcome.cause == "tool_busy" else status
+    return BusyError.exit_status if made.record.outcome.cause == Cause.TOOL_BUSY else status
 
 
 def _leave_when_stopped(host: "Host", run: Path) -> None:

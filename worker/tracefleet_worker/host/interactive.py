@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from tracefleet_shared.console import note
 from tracefleet_shared.errors import BusyError
+from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.text import printable
 from tracefleet_worker.host.engine.failure import RunEnded, UnrecoveredError
 from tracefleet_worker.host.engine.host import Host
@@ -25,11 +26,11 @@ _NESTED_GRACE = 30.0
 _GRACE = 1.0
 
 
-def run_experiment(host: Host, order: Request, wait: bool) -> Run:
-    who = Holder.now(order.operator, f"experiment run {order.plan.template}")
+def run_experiment(host: Host, request: Request, wait: bool) -> Run:
+    who = Holder.now(request.operator, f"experiment run {request.plan.template}")
     with session(host, who, wait=wait), turn(host, wait=wait):
         ensure_recovered(host.state, host.loop.check)
-        return execute(host, order, who)
+        return execute(host, request, who)
 
 
 def lift_quarantine(host: Host, operator: str, force: bool) -> bool:
@@ -78,7 +79,7 @@ def _wait_for(host: Host, command: Sequence[str]) -> int:
     try:
         host.loop.until(lambda: child.returncode is not None)
     except RunEnded as ending:
-        number = host.signals.received if ending.outcome.cause == "signal" else None
+        number = host.signals.received if ending.outcome.cause == Cause.SIGNAL else None
         tree.send([child.pid] if child.returncode is None else [], number or signal.SIGTERM)
         host.loop.settle(lambda: child.returncode is not None, _GRACE if number else 0)
         return 128 + (number or signal.SIGTERM)

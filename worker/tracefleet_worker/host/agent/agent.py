@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracefleet_shared import ids, logs
 from tracefleet_shared.errors import BusyError, InputError, UnreachableError
-from tracefleet_shared.evidence.record import JobRef
+from tracefleet_shared.evidence.record import Cause, JobRef
 from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import LedgerError
@@ -247,4 +247,6 @@ class Agent:
             run = execute(self._host, order, who)
         outcome = run.record.outcome
         self._reporter.sealed(Parcel(claim.run, run.path, run.seal), outcome)
-        return outcome.reason if outcome.cause in ("tool_busy", "store_unreachable") else None
+        return (
+            outcome.reason if outcome.cause in (Cause.TOOL_BUSY, Cause.STORE_UNREACHABLE) else None
+        )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tracefleet_shared import ids, logs
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.record import RECORD, Outcome, RunRecord
+from tracefleet_shared.evidence.record import LAB_FAULTS, RECORD, Cause, Outcome, RunRecord
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.host_ledger import HostLedger, Release
 from tracefleet_shared.queue.messages import Messages
@@ -15,16 +15,8 @@ from tracefleet_worker.host.engine.failure import MissingProgramError, Preflight
 from tracefleet_worker.host.engine.recovery.replay import BOTH_DIED
 
 # Faults of the lab, by cause. Any other outcome is the job's result, a failed workload too.
-RETRIED: dict[str | None, Release] = {
-    "signal": "free",
-    "lease_lost": "free",
-    "tool_busy": "free",
-    "store_unreachable": "free",
-    "killed": "counted",
-    "hung": "counted",
-    "engine_error": "counted",
-    "disk_full": "counted",
-}
+_FREE = (Cause.SIGNAL, Cause.LEASE_LOST, Cause.TOOL_BUSY, Cause.STORE_UNREACHABLE)
+RETRIED: dict[str | None, Release] = {c: "free" if c in _FREE else "counted" for c in LAB_FAULTS}
 
 
 def refusal(error: InputError) -> Release:

@@ -31,9 +31,9 @@ def _path_part(name: str) -> str:
 
 
 @contextmanager
-def run_directory(host: Host, order: Request, cleared: Cleared) -> Iterator[Run]:
+def run_directory(host: Host, request: Request, cleared: Cleared) -> Iterator[Run]:
     """However the body ends, the tree is ended and the run is sealed with the reason."""
-    run = _plan_run(host, order, cleared)
+    run = _plan_run(host, request, cleared)
     _create(run)
     cut_short = None
     try:
@@ -53,14 +53,14 @@ def run_directory(host: Host, order: Request, cleared: Cleared) -> Iterator[Run]
         run.seal = digest_of((run.path / SEAL).read_bytes())
 
 
-def _plan_run(host: Host, order: Request, cleared: Cleared) -> Run:
-    started, plan = datetime.now(UTC), order.plan
-    name = f"{started:%Y%m%dT%H%M%S}.{started.microsecond // 1000:03}Z-{order.run[-8:]}"
+def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
+    started, plan = datetime.now(UTC), request.plan
+    name = f"{started:%Y%m%dT%H%M%S}.{started.microsecond // 1000:03}Z-{request.run[-8:]}"
     record = RunRecord(
-        run=order.run,
+        run=request.run,
         host=host.config.name,
-        operator=order.operator,
-        job=order.job,
+        operator=request.operator,
+        job=request.job,
         plan_digest=plan.digest,
         plan=plan,
         simulated=cleared.simulated,
@@ -73,9 +73,9 @@ def _plan_run(host: Host, order: Request, cleared: Cleared) -> Run:
         tools=cleared.tools,
     )
     state = host.state
-    path = state.runs / _path_part(order.operator) / _path_part(plan.template) / name
-    work, rooms = state.work / order.run, (Room.of(state.runs), Room.of(state.work))
-    return Run(host, order, cleared, path, work, record, Journal(state.journal), rooms)
+    path = state.runs / _path_part(request.operator) / _path_part(plan.template) / name
+    work, rooms = state.work / request.run, (Room.of(state.runs), Room.of(state.work))
+    return Run(host, request, cleared, path, work, record, Journal(state.journal), rooms)
 
 
 def _create(run: Run) -> None:
@@ -89,7 +89,7 @@ def _create(run: Run) -> None:
                 make_shared(state.runs)
             for folder in (run.path.parent.parent, run.path.parent, state.work):
                 make_shared(folder)
-            run.order.on_directory(run.path)
+            run.request.on_directory(run.path)
             run.journal.begin(opening)
             undo.callback(run.journal.end)
             for folder, mode in ((run.path, 0o755), (run.work, 0o700)):
@@ -105,4 +105,4 @@ def _create(run: Run) -> None:
         raise PreflightError(
             f"cannot make {error.filename or run.path}: {error.strerror}"
         ) from error
-    run.log("started", run=run.order.run)
+    run.log("started", run=run.request.run)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracefleet_shared.durable import sync
 from tracefleet_shared.errors import UnreachableError
-from tracefleet_shared.evidence.record import EVENTS, OUTPUT, Outcome
+from tracefleet_shared.evidence.record import EVENTS, OUTPUT, Cause, Outcome
 from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.recovery import quarantine
@@ -30,11 +30,11 @@ def outcome_of(error: Exception) -> Outcome:
     if isinstance(error, RunEnded):
         return error.outcome
     if isinstance(error, OSError) and error.errno in _FULL:
-        return RunEnded("disk_full", _DISK_FULL).outcome
+        return RunEnded(Cause.DISK_FULL, _DISK_FULL).outcome
     if isinstance(error, UnreachableError):
-        return RunEnded("store_unreachable", str(error), "interrupted").outcome
+        return RunEnded(Cause.STORE_UNREACHABLE, str(error), "interrupted").outcome
     traceback.print_exception(error)
-    return RunEnded("engine_error", f"the engine failed: {error!r}", "interrupted").outcome
+    return RunEnded(Cause.ENGINE_ERROR, f"the engine failed: {error!r}", "interrupted").outcome
 
 
 def finish(run: Run, error: Exception | None) -> None:
@@ -46,7 +46,9 @@ def finish(run: Run, error: Exception | None) -> None:
     if faults := "; ".join(run.unrestored):
         quarantine.impose(host.state, faults)
         if record.outcome.capture == "succeeded":
-            record.outcome = RunEnded("not_restored", f"{faults}; the host is quarantined").outcome
+            record.outcome = RunEnded(
+                Cause.NOT_RESTORED, f"{faults}; the host is quarantined"
+            ).outcome
     with ExitStack() as quiet:
         # An engine that must go seals at once, even in another local host's window.
         with suppress(RunEnded):
@@ -61,7 +63,7 @@ def finish(run: Run, error: Exception | None) -> None:
 def _outcome(run: Run, error: Exception | None) -> Outcome:
     stopped = isinstance(error, RunEnded) and error.outcome.capture != "failed"
     if not stopped and (what := _damage(run, error)):
-        return RunEnded("run_damaged", f"the job removed or replaced {what}").outcome
+        return RunEnded(Cause.RUN_DAMAGED, f"the job removed or replaced {what}").outcome
     return outcome_of(error) if error else Outcome(capture="succeeded")
 
 
@@ -74,7 +76,7 @@ def _damage(run: Run, error: Exception | None) -> str | None:
     if run.lost_logs:
         return f"its run's {run.lost_logs[0]}"
     # A workload may clear its work folder away, once no program is left to start there.
-    unstarted = isinstance(error, RunEnded) and error.outcome.cause == "not_found"
+    unstarted = isinstance(error, RunEnded) and error.outcome.cause == Cause.NOT_FOUND
     if unstarted and not is_folder(run.work):
         return "its work folder"
     if isinstance(error, OSError) and error.errno in _REARRANGED and error.filename:
@@ -88,7 +90,7 @@ def _seal(run: Run, deadline: Deadline) -> str:
     discard(run.work, run.work.parent, deadline)
     _remake(run.path)
     sealer = Sealer(run.path, run.record, deadline)
-    full = bool(run.used_up) or run.record.outcome.cause == "disk_full"
+    full = bool(run.used_up) or run.record.outcome.cause == Cause.DISK_FULL
     kept = sealer.sift()
     if not full:
         _note_sealing(run, kept)
@@ -141,13 +143,13 @@ def _filled_by_others(run: Run, kept: Sieve) -> bool:
 def _blame(run: Run, kept: Sieve) -> None:
     """A full disk explains any failure, and a success may hide files that were cut short."""
     outcome = run.record.outcome
-    if outcome.capture == "cancelled" or outcome.cause == "not_restored":
+    if outcome.capture == "cancelled" or outcome.cause == Cause.NOT_RESTORED:
         return
     if _filled_by_others(run, kept):
         if outcome.capture != "interrupted":
-            run.record.outcome = RunEnded("disk_full", _DISK_FULL).outcome
+            run.record.outcome = RunEnded(Cause.DISK_FULL, _DISK_FULL).outcome
         return
     room, kind = run.used_up or (run.rooms[0], "space")
     amount = f"{room.inodes:,} inodes" if kind == "inodes" else show_size(room.bytes)
     reason = f"{_DISK_FULL}: this run used up the {amount} free, and its files were cut back"
-    run.record.outcome = RunEnded("filled_disk", reason).outcome
+    run.record.outcome = RunEnded(Cause.FILLED_DISK, reason).outcome

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tracefleet_shared.evidence.record import LeaseRecord
+from tracefleet_shared.evidence.record import Cause, LeaseRecord
 from tracefleet_worker.host.engine import controls
 from tracefleet_worker.host.engine.controls.control import Baseline
 from tracefleet_worker.host.engine.failure import RunEnded
@@ -38,7 +38,7 @@ def measured_window(run: Run, who: Holder) -> Iterator[None]:
 
 @contextmanager
 def _lease(run: Run, who: Holder) -> Iterator[None]:
-    host, lab = run.host, run.order.lease
+    host, lab = run.host, run.request.lease
     host.loop.check()
     fence = lab.acquire() if lab else None
     record = LeaseRecord(kind="redis" if lab else "flock", fence=fence, acquired_ns=now_ns())
@@ -53,7 +53,7 @@ def _lease(run: Run, who: Holder) -> Iterator[None]:
         record.held_throughout = lab.release() if lab else True
         run.log("lease_released", held=record.held_throughout)
     if not record.held_throughout:
-        raise RunEnded("lease_lost", "the lease lapsed during the run", "interrupted")
+        raise RunEnded(Cause.LEASE_LOST, "the lease lapsed during the run", "interrupted")
 
 
 @contextmanager
@@ -82,7 +82,9 @@ def _baseline(run: Run, name: str, word: str) -> Baseline:
     try:
         return controls.baseline(run.host.config, name, word)
     except controls.ControlError as error:
-        raise RunEnded("control_failed", f"the control {name} cannot be read: {error}") from error
+        raise RunEnded(
+            Cause.CONTROL_FAILED, f"the control {name} cannot be read: {error}"
+        ) from error
 
 
 def _apply(run: Run, baseline: Baseline) -> None:
@@ -92,5 +94,5 @@ def _apply(run: Run, baseline: Baseline) -> None:
         controls.apply(baseline)
     except controls.ControlError as error:
         reason = f"the control {record.name} did not take the value {record.requested}: {error}"
-        raise RunEnded("control_failed", reason) from error
+        raise RunEnded(Cause.CONTROL_FAILED, reason) from error
     run.log("control_set", control=record.name, value=record.requested)

@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.record import INPUTS, OUTPUT, PREPARE_LOG
+from tracefleet_shared.evidence.record import INPUTS, OUTPUT, PREPARE_LOG, Cause
 from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.plan import Input
 from tracefleet_worker.host.engine.failure import RunEnded
@@ -26,7 +26,7 @@ def prepare(run: Run) -> None:
         return
     log = open_log(run, PREPARE_LOG)
     for number, command in enumerate(run.plan.prepare, 1):
-        run.order.on_progress(f"prepare step {number}")
+        run.request.on_progress(f"prepare step {number}")
         step = Program(run, f"prepare step {number}", command, PREPARE_LOG)
         run.record.prepare.append(step.start(log))
         try:
@@ -47,7 +47,7 @@ def _lay_out(run: Run, file: Input) -> None:
     except (InputError, ValueError, tarfile.TarError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _BAD_NAME:
             raise
-        raise RunEnded("input_failed", f"the input {file.path} is unusable: {error}") from error
+        raise RunEnded(Cause.INPUT_FAILED, f"the input {file.path} is unusable: {error}") from error
     finally:
         if not intact or file.size > _KEPT_BYTES:
             archive.unlink(missing_ok=True)
@@ -55,7 +55,7 @@ def _lay_out(run: Run, file: Input) -> None:
 
 def _fetch(run: Run, file: Input, archive: Path) -> None:
     with archive.open("wb") as copy:
-        for chunk in inputs.checked(run.order.fetch(file), file.digest, file.size):
+        for chunk in inputs.checked(run.request.fetch(file), file.digest, file.size):
             copy.write(chunk)
             run.host.loop.check()
 

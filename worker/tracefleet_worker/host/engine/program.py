@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tracefleet_shared.evidence.record import Process
+from tracefleet_shared.evidence.record import LOAD_LOG, PREPARE_LOG, WORKLOAD_LOG, Cause, Process
 from tracefleet_shared.evidence.seal import hash_while
 from tracefleet_shared.spec.plan import Command, Load
 from tracefleet_shared.spec.syntax import placeholders
@@ -35,6 +35,11 @@ _SEARCH_SECONDS = 2.0
 _EXECUTABLE_LIMIT = 16 << 30
 _HASH_SECONDS = 5.0
 _DIGESTS_KEPT = 64
+_FAILED = {
+    PREPARE_LOG: Cause.PREPARE_FAILED,
+    WORKLOAD_LOG: Cause.WORKLOAD_FAILED,
+    LOAD_LOG: Cause.LOAD_FAILED,
+}
 
 # By an executable's device, inode, size and time of change.
 _digests: dict[tuple[int, ...], str | None] = {}
@@ -80,7 +85,7 @@ class Program:
         values = run.values
         self._argv = [placeholders.fill(word, values) for word in command.argv]
         self._env = workload_environment(run.host.config, run.cleared.user)
-        self._env |= {"TRACEFLEET_RUN": run.order.run, "TRACEFLEET_HOST": run.host.config.name}
+        self._env |= {"TRACEFLEET_RUN": run.request.run, "TRACEFLEET_HOST": run.host.config.name}
         self._env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
         self._ready = command.ready if isinstance(command, Load) else None
         self._search = MarkerSearch(self._ready.marker) if self._ready else None
@@ -94,7 +99,7 @@ class Program:
         user = self._run.cleared.user
         if not (path := user.which(str(work / name) if "/" in name else name, search)):
             reason = f"cannot start: {name} is missing, or {user.name} may not run it"
-            raise self.failure("not_found", reason)
+            raise self.failure(Cause.NOT_FOUND, reason)
         try:
             return path, self._digest(path)
         except OSError:
@@ -103,10 +108,10 @@ class Program:
     def _digest(self, path: str) -> str | None:
         status, loop = Path(path).stat(), self._run.host.loop
         if not stat.S_ISREG(status.st_mode):
-            raise self.failure("not_found", f"cannot start: {path} is not a regular file")
+            raise self.failure(Cause.NOT_FOUND, f"cannot start: {path} is not a regular file")
         if status.st_size > _EXECUTABLE_LIMIT:
             limit = show_size(_EXECUTABLE_LIMIT)
-            raise self.failure("program_too_large", f"cannot start: {path} is over {limit}")
+            raise self.failure(Cause.PROGRAM_TOO_LARGE, f"cannot start: {path} is over {limit}")
 
         # A program of ordinary size is hashed however short its timeout is.
         patience = max(self._command.timeout, _HASH_SECONDS)
@@ -117,7 +122,7 @@ class Program:
 
         def time_out() -> None:
             limit = show_seconds(patience)
-            raise self.failure("timeout", f"cannot start: hashing {path} took over {limit}")
+            raise self.failure(Cause.TIMEOUT, f"cannot start: hashing {path} took over {limit}")
 
         version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
         if version not in _digests:
@@ -127,7 +132,7 @@ class Program:
                 _digests[version] = hash_while(path, go_on)
         return _digests[version]
 
-    def failure(self, cause: str, what: str) -> RunEnded:
+    def failure(self, cause: Cause, what: str) -> RunEnded:
         return RunEnded(cause, f"the {self.role} {what}")
 
     def start(self, log: CappedLog) -> Process:
@@ -153,7 +158,7 @@ class Program:
                 )
         except OSError as error:
             reason = f"cannot start: {self._argv[0]}: {error.strerror} (as {run.cleared.user.name})"
-            raise self.failure("not_found", reason) from error
+            raise self.failure(Cause.NOT_FOUND, reason) from error
         finally:
             os.close(theirs)
         self.pid, self.started = self._child.pid, True
@@ -216,14 +221,16 @@ class Program:
     def time_out(self) -> None:
         if not self.ended():
             limit = show_seconds(self._command.timeout)
-            raise self.failure("timeout", f"ran past its timeout of {limit}")
+            raise self.failure(Cause.TIMEOUT, f"ran past its timeout of {limit}")
 
     def wait_ready(self) -> None:
         if not (ready := self._ready):
             return
         loop, marker = self._run.host.loop, f"its readiness marker '{ready.marker}'"
         deadline, limit = time.monotonic() + ready.timeout, show_seconds(ready.timeout)
-        late = self.failure("not_ready", f"was not ready in time: timeout of {limit} for {marker}")
+        late = self.failure(
+            Cause.NOT_READY, f"was not ready in time: timeout of {limit} for {marker}"
+        )
 
         def check_search(started: float) -> None:
             if time.thread_time() - started > _SEARCH_SECONDS:
@@ -251,16 +258,18 @@ class Program:
             self._search = None
             self._unsearched.clear()
         if self.ended():
-            raise self.failure("early_exit", f"{self.how_it_ended()} before printing {marker}")
+            raise self.failure(Cause.EARLY_EXIT, f"{self.how_it_ended()} before printing {marker}")
         raise late
 
     def _slow_marker(self, marker: str) -> RunEnded:
         reason = f"one search for {marker} took over {show_seconds(_SEARCH_SECONDS)} of CPU time"
-        return self.failure("marker_too_slow", f"was not seen to be ready: {reason}; simplify it")
+        return self.failure(
+            Cause.MARKER_TOO_SLOW, f"was not seen to be ready: {reason}; simplify it"
+        )
 
     def check_status(self) -> None:
         if self.ended() and self.record.exit_status and not self.record.stopped:
-            raise self.failure(f"{self.role.split()[0]}_failed", self.how_it_ended())
+            raise self.failure(_FAILED[self._log_name], self.how_it_ended())
 
     def wait_exit(self) -> None:
         self._run.host.loop.until(self.ended)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG
+from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, Cause
 from tracefleet_worker.host.engine.directory import run_directory
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.lease import machine, measured_window
@@ -18,14 +18,14 @@ from tracefleet_worker.host.engine.sealing.removal import sweep
 from tracefleet_worker.host.engine.stages import run_stages
 
 
-def execute(host: Host, order: Request, who: Holder) -> Run:
+def execute(host: Host, request: Request, who: Holder) -> Run:
     """Make and seal a run. The caller has the session and its turn, and the host is recovered."""
-    plan = order.plan
+    plan = request.plan
     with holder.announced(host.state.run_holder, who), ExitStack() as outside_windows:
         outside_windows.enter_context(host.state.window.closed(host.loop.lock))
         sweep(host.state, host.loop.check)
         cleared = preflight(host.config, host.state, plan)
-        with run_directory(host, order, cleared) as run:
+        with run_directory(host, request, cleared) as run:
             with outside_windows:
                 prepare(run)
                 workload = Program(run, "workload", plan.workload, WORKLOAD_LOG)
@@ -44,7 +44,7 @@ def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None
     loop, plan = run.host.loop, run.plan
     with ExitStack() as stack:
         stack.callback(_end_all, run, workload, load)
-        run.order.on_progress("starting the workload")
+        run.request.on_progress("starting the workload")
         run.record.workload = workload.start(open_log(run, WORKLOAD_LOG))
         stack.callback(workload.abandon)
         stack.enter_context(loop.timer(plan.workload.timeout, workload.time_out))
@@ -73,6 +73,8 @@ def _see_out(run: Run, workload: Program, load: Program | None) -> None:
     elif spec.until == "load" and load:
         run.host.loop.until(lambda: load.ended() or workload.ended())
         if not load.ended():
-            raise workload.failure("early_exit", f"{workload.how_it_ended()} before the load ended")
+            raise workload.failure(
+                Cause.EARLY_EXIT, f"{workload.how_it_ended()} before the load ended"
+            )
     for program in filter(None, (load, workload)):
         program.stop(spec.stop_timeout)

@@ -24,7 +24,7 @@ _GRACE = 0.5
 @dataclass
 class Run:
     host: Host
-    order: Request
+    request: Request
     cleared: Cleared
     path: Path
     work: Path
@@ -46,7 +46,7 @@ class Run:
 
     @property
     def plan(self) -> Plan:
-        return self.order.plan
+        return self.request.plan
 
     @property
     def values(self) -> dict[str, str]:

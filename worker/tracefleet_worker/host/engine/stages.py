@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from graphlib import TopologicalSorter
 from typing import Literal
 
-from tracefleet_shared.evidence.record import Identity
+from tracefleet_shared.evidence.record import Cause, Identity
 from tracefleet_shared.spec.plan import waits_for
 from tracefleet_worker.host.engine.collectors import collector_for
 from tracefleet_worker.host.engine.collectors.collector import Collector
@@ -45,7 +45,7 @@ def _schedule(run: Run, workload: Program, collectors: dict[str, Collector]) -> 
             collectors[name].start()
             running.append(collectors[name])
             run.log("stage_started", stage=name)
-            run.order.on_progress(f"stage {name}")
+            run.request.on_progress(f"stage {name}")
         _identify(run, workload, "during")
         soonest = min(collector.deadline for collector in running) - time.monotonic()
         run.host.loop.until(lambda: any(collector.over() for collector in running), soonest)
@@ -62,7 +62,9 @@ def _check_alive(run: Run, workload: Program, load: Program | None) -> None:
         if program and program.ended():
             hint = spec.early_exit_hint or "make it run longer, or the stages shorter"
             ended = program.how_it_ended()
-            raise program.failure("early_exit", f"{ended} before the last stage had ended; {hint}")
+            raise program.failure(
+                Cause.EARLY_EXIT, f"{ended} before the last stage had ended; {hint}"
+            )
 
 
 def _identify(run: Run, workload: Program, when: Literal["before", "during", "after"]) -> None:

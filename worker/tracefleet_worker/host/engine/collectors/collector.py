@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
 
-from tracefleet_shared.evidence.record import STAGES, StageRecord
+from tracefleet_shared.evidence.record import STAGES, Cause, StageRecord
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.process.loop import Child
@@ -69,7 +69,7 @@ class Collector(ABC):
         self.resources.close()
 
     def failure(self, what: str) -> RunEnded:
-        return RunEnded("stage_failed", f"the stage {self.stage.name} failed: {what}")
+        return RunEnded(Cause.STAGE_FAILED, f"the stage {self.stage.name} failed: {what}")
 
     def workload_tree(self) -> list[int]:
         """The workload's processes, with the orphans that the engine has adopted."""

@@ -1,5 +1,6 @@
 """A vendor's capture tool. It is told how long to capture, and the stage ends when it exits."""
 
+from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.spec.host import Tool
 from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.units import show_seconds
@@ -39,6 +40,6 @@ class ToolCollector(ProcessCollector):
             late = show_seconds(self._tool.grace)
             raise self.failure(f"{self.source.name} was still running {late} after its time")
         if self.child.returncode == self._tool.busy_exit:
-            raise RunEnded("tool_busy", f"the hardware is busy: {self.how_it_ended()}")
+            raise RunEnded(Cause.TOOL_BUSY, f"the hardware is busy: {self.how_it_ended()}")
         if self.child.returncode:
             raise self.failure(self.how_it_ended())

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable
 
+from tracefleet_shared.evidence.record import Cause
 from tracefleet_worker.host.engine.failure import RunEnded
 
 LEASE_LAPSING = signal.SIGUSR1
@@ -32,9 +33,9 @@ class Signals:
         if first and number == signal.SIGTERM and self.grace:
             signal.setitimer(signal.ITIMER_REAL, self.grace)
         elif number == GUARDIAN_DIED:
-            self._ending = RunEnded("killed", "the guardian was killed", "interrupted")
+            self._ending = RunEnded(Cause.KILLED, "the guardian was killed", "interrupted")
         elif not self._ending:
-            self._ending = RunEnded("signal", f"stopped by {self.received.name}", "interrupted")
+            self._ending = RunEnded(Cause.SIGNAL, f"stopped by {self.received.name}", "interrupted")
         self.on_stop()
 
     def _on_lapse(self, *_: object) -> None:

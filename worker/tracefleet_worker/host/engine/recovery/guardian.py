@@ -18,6 +18,7 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from tracefleet_shared.console import exit_status, note
+from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_worker.flock import lock_file, try_lock
 from tracefleet_worker.host.engine.failure import RunEnded
@@ -148,10 +149,10 @@ class _Guardian:
 
     def _recover(self, status: int) -> None:
         if self._killed:
-            ending = RunEnded("hung", "the engine hung as its lease ran out", "interrupted")
+            ending = RunEnded(Cause.HUNG, "the engine hung as its lease ran out", "interrupted")
         else:
             how = f"was killed by {_signal_name(-status)}" if status < 0 else "crashed"
-            ending = RunEnded("killed", f"the engine {how}", "interrupted")
+            ending = RunEnded(Cause.KILLED, f"the engine {how}", "interrupted")
         with ExitStack() as stack:
             ours = "run" in self._held or (
                 "session" in self._held
@@ -162,7 +163,7 @@ class _Guardian:
 
     def _check(self) -> None:
         if self.stopping:
-            raise RunEnded("signal", "stopped by a signal", "interrupted")
+            raise RunEnded(Cause.SIGNAL, "stopped by a signal", "interrupted")
 
     def _replay(self, ending: RunEnded) -> None:
         run = recover(self._state, ending.outcome, check=self._check)

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from tracefleet_shared.console import exit_status
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.record import EVENTS, RECORD, ControlRecord, Outcome, RunRecord
+from tracefleet_shared.evidence.record import (
+    EVENTS,
+    RECORD,
+    Cause,
+    ControlRecord,
+    Outcome,
+    RunRecord,
+)
 from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.stored import DamagedError
@@ -26,7 +33,7 @@ from tracefleet_worker.host.engine.system.state import State, user_name
 
 BOTH_DIED = Outcome(
     capture="interrupted",
-    cause="killed",
+    cause=Cause.KILLED,
     reason="the engine and its guardian were killed, or the host went down",
 )
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_worker.host.engine.failure import RunEnded
 
@@ -21,7 +22,7 @@ class Deadline:
         seconds = timeout + EXTRA_SECONDS
         self._due, self._check = time.monotonic() + seconds, check
         # Why the time is up, once it is.
-        self.ending = RunEnded("timeout", f"sealing took more than {show_seconds(seconds)}")
+        self.ending = RunEnded(Cause.TIMEOUT, f"sealing took more than {show_seconds(seconds)}")
 
     def ahead(self) -> bool:
         """Whether there is time left. From any thread."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from tracefleet_shared.durable import sync
 from tracefleet_shared.evidence import seal
 from tracefleet_shared.evidence.bundle import Allowance
-from tracefleet_shared.evidence.record import ANALYSIS, EVENTS, RECORD, RunRecord
+from tracefleet_shared.evidence.record import ANALYSIS, EVENTS, RECORD, Cause, RunRecord
 from tracefleet_shared.text import one_line
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.sealing.deadline import Deadline
@@ -64,7 +64,7 @@ class Sealer:
         if sieve.lost:
             name, limit = sieve.lost
             reason = f"files were left out, from {one_line(name)[:200]} on, at a limit: {limit}"
-            self._fail(RunEnded("output_too_large", reason))
+            self._fail(RunEnded(Cause.OUTPUT_TOO_LARGE, reason))
         return sieve
 
     def shrink(self, size: int, members: int) -> None:
@@ -89,7 +89,7 @@ class Sealer:
             self._dropped += late
             ending = self._deadline.ending.outcome
             reason = f"{ending.reason}, so files that were not yet hashed were left out"
-            self._fail(RunEnded(ending.cause or "timeout", reason, ending.capture))
+            self._fail(RunEnded(ending.cause or Cause.TIMEOUT, reason, ending.capture))
             self._write_record()
         digest = seal.seal(self._run, digests)
         sync(self._run.parent)

@@ -2,8 +2,6 @@
 
 import os
 import secrets
-import stat
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +9,13 @@ from pathlib import Path
 from tracefleet_shared import __version__, ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
-from tracefleet_shared.evidence.seal import Verification, entries, verify
+from tracefleet_shared.evidence.seal import verify
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.text import one_line
-from tracefleet_worker.parser.evidence import Evidence, StageData, decode_stages, gather
+from tracefleet_worker.parser.evidence import Evidence, gather
 from tracefleet_worker.parser.files import read_record
 from tracefleet_worker.parser.gates import apply_gates
-from tracefleet_worker.parser.metrics import metrics_of
+from tracefleet_worker.parser.metrics import add_readings, metrics_of
 from tracefleet_worker.parser.report import html, markdown
 from tracefleet_worker.parser.report.content import content, title_of
 from tracefleet_worker.parser.warnings import warnings_of
@@ -40,46 +38,31 @@ def qualify(run: Path, *, seal: str | None = None, problem: str | None = None) -
     `seal` is the digest that the ledger holds, and `problem` says why the run's bundle could not
     be unpacked whole. An OSError is a fault of this machine, and says nothing of the run.
     """
+    verdict = _verified(run, seal, problem)
     try:
         record = read_record(run)
     except InputError as error:
-        verdict = _verified(verify(run, seal), problem)
         verdict.reason = _integrity_fault(verdict) or one_line(str(error))
         return _reported(verdict, None)
-    checked, stages = _verify_and_decode(run, seal, record)
-    verdict = _verified(checked, problem)
     _describe(verdict, record)
     if verdict.integrity != "valid" or (verdict.capture != "succeeded" and not record.workload):
         verdict.reason = _integrity_fault(verdict) or _capture_fault(record)
         return _reported(verdict, None)
     try:
-        evidence = gather(run, record, stages or decode_stages(run, record))
+        evidence = gather(run, record)
+        add_readings(evidence)
         return _reported(_analysed(verdict, evidence), evidence)
     except (OSError, MemoryError):
         raise
     except Exception as error:
-        # A run that nobody foresaw must not come back to the parser pool for ever.
+        # A bug in the parser gives a verdict too, or the pool would retry the run for ever.
         verdict.analysis = "unusable"
         verdict.reason = one_line(f"the parser failed on this run: {error!r}")[:1000]
         return _reported(verdict, None)
 
 
-def _verify_and_decode(
-    run: Path, seal: str | None, record: RunRecord
-) -> tuple[Verification, list[StageData]]:
-    """Hash on one core and decode on another. What is decoded counts only if the run is valid."""
-    if not record.stages or not all(stat.S_ISREG(status.st_mode) for _, status in entries(run)):
-        return verify(run, seal), []
-    stages = []
-    with ThreadPoolExecutor(1) as pool:
-        verifying = pool.submit(verify, run, seal)
-        # Integrity comes first. If that holds, decoding is tried again and its error is reported.
-        with suppress(Exception):
-            stages = decode_stages(run, record)
-        return verifying.result(), stages
-
-
-def _verified(checked: Verification, problem: str | None) -> Verdict:
+def _verified(run: Path, seal: str | None, problem: str | None) -> Verdict:
+    checked = verify(run, seal)
     if problem:
         checked.files.problem = one_line(problem)
     return Verdict(

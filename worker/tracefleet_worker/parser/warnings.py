@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from tracefleet_shared.evidence.verdict import VerdictWarning
 from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_shared.text import counted, one_line
-from tracefleet_worker.parser.counts import Count
 from tracefleet_worker.parser.decoders import OPAQUE
 from tracefleet_worker.parser.decoders.decoded import RUN_CLOCK
 from tracefleet_worker.parser.evidence import Evidence
+from tracefleet_worker.parser.evidence.counts import Count
 from tracefleet_worker.parser.gates.traces import clocks_of, lost_percent
-from tracefleet_worker.parser.metrics import DEVIATION, output_is_controlled, trend_deviation
+from tracefleet_worker.parser.metrics.traces import DEVIATION, trend_deviation
 from tracefleet_worker.parser.wording import listed, number
 
 Warnings = Iterator[VerdictWarning]
@@ -130,8 +130,8 @@ def _noise(evidence: Evidence) -> Warnings:
 
 
 def _uncontrolled(evidence: Evidence) -> Warnings:
-    record, output = evidence.record, evidence.output
-    if output_is_controlled(evidence) or not (output.metrics or output.stream_runs):
+    record = evidence.record
+    if evidence.is_controlled or not (record.plan.metrics or evidence.output.stream_runs):
         return
     percent, share = None, "part"
     workload, lease = record.workload, record.lease
@@ -150,7 +150,7 @@ def _uncontrolled(evidence: Evidence) -> Warnings:
 
 def _assumed(evidence: Evidence) -> Warnings:
     doubts: dict[str, list[str]] = {}
-    for name, reading in evidence.output.metrics.items():
+    for name, reading in evidence.readings.items():
         for code, doubt in reading.doubts.items():
             doubts.setdefault(code, []).append(f"{name}: {doubt}")
     for code, found in doubts.items():

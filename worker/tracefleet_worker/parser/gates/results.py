@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from tracefleet_shared.text import counted
-from tracefleet_worker.parser.counts import Counts
 from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.evidence import Evidence
+from tracefleet_worker.parser.evidence.counts import Counts
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
 from tracefleet_worker.parser.wording import listed
 
@@ -69,7 +69,7 @@ def _stream_faults(runs: list[StreamRun]) -> Iterator[str]:
 
 
 def metrics_found(evidence: Evidence) -> Check:
-    readings = evidence.output.metrics
+    readings = {name: reading for name, reading in evidence.readings.items() if reading.declared}
     if not readings:
         return not_applicable("the plan declares no metrics")
     faults = (f"{name}: {reading.fault}" for name, reading in readings.items() if reading.fault)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.parser.decoders.test_perf_stat import block, totals
+from tests.parser.metrics.test_warnings_and_metrics import asking, counting, csv_of
 from tests.parser.runs import metrics
-from tests.parser.test_perf_stat import block, totals
-from tests.parser.test_warnings_and_metrics import asking, counting, csv_of
 
 SECOND = "1000000000,ns,duration_time,1000000000,100.00,,\n"
 EVENTS = "cycles,instructions,branches,branch-misses,page-faults,cpu-clock"

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from tracefleet_shared.evidence.record import CountedEvent
-from tracefleet_worker.parser.counter_checks import (
+from tracefleet_worker.parser.decoders.decoded import Counters, EventCount
+from tracefleet_worker.parser.evidence.counter_checks import (
     CAS,
     USER_SPACE_ONLY,
     faults_in,
     groups_in,
     is_kernels,
 )
-from tracefleet_worker.parser.decoders.decoded import Counters, EventCount
 
 Rows = dict[str, list[EventCount]]
 

@@ -11,6 +11,7 @@ from tracefleet_worker.parser.decoders.lines import check_size, pieces
 from tracefleet_worker.parser.decoders.terminal import shown
 
 LOG_LIMIT = 1 << 30
+KEEP_MORE = "print less, or raise log_limit in the host's file"
 
 # A log is searched in blocks, which overlap so that a match may span lines anywhere.
 _BLOCK, _OVERLAP = 1 << 19, 1 << 13
@@ -44,6 +45,9 @@ class Log:
         if not self.dropped:
             return matches(pattern, self.lines())
         return _clear_of_gap(pattern, chain([_LOST + "\n"], shown(self._after_gap())))
+
+    def all_matches(self, pattern: str) -> Iterator[re.Match[str]]:
+        return chain(self.start(pattern), self.end(pattern) if self.dropped else ())
 
     @property
     def _note(self) -> str:

@@ -1,7 +1,8 @@
-"""Reads a run once. Gates, warnings, metrics and reports are pure functions of this."""
+"""What was read from a run. Gates, warnings and reports are pure functions of it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import OUTPUT, STAGES, RunRecord, StageRecord
@@ -10,12 +11,12 @@ from tracefleet_shared.spec.analysis import AnalysisSpec
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.parser import subjects
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
-from tracefleet_worker.parser.counts import Counts, collected_counts, tool_counts
 from tracefleet_worker.parser.decoders import OPAQUE, PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import Counters, Trace
+from tracefleet_worker.parser.evidence.counts import Counts, collected_counts, tool_counts
+from tracefleet_worker.parser.evidence.output import Output, read_output
+from tracefleet_worker.parser.evidence.pauses import paused_seconds
 from tracefleet_worker.parser.files import files_below
-from tracefleet_worker.parser.output import Output, read_output
-from tracefleet_worker.parser.pauses import paused_seconds
 
 # Files, channels and events that a run's decoders may give between them; it bounds the memory.
 SUMMARY_LIMIT = 32_768
@@ -60,6 +61,23 @@ class StageData:
 
 
 @dataclass
+class Reading:
+    """One metric, as its source found it."""
+
+    name: str
+    value: float | None
+    unit: str = ""
+    better: Literal["higher", "lower"] | None = None
+    # False if the controls were in force for only a part of what it measures.
+    controlled: bool = True
+    # The plan asks for it, so a `fault`, which says why it has no value, fails `metrics_found`.
+    declared: bool = False
+    fault: str | None = None
+    # What had to be assumed, by the code of its warning.
+    doubts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class Evidence:
     record: RunRecord
     stages: list[StageData]
@@ -67,6 +85,12 @@ class Evidence:
     judgement: Judgement | None = None
     subject_fault: str | None = None
     paused_seconds: float = 0.0
+    readings: dict[str, Reading] = field(default_factory=dict)
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether the controls, if any, were in force for the workload's whole life."""
+        return self.record.plan.workload.lease == "workload" or not self.record.plan.controls
 
     @property
     def thresholds(self) -> AnalysisSpec:
@@ -81,18 +105,14 @@ class Evidence:
         return {stage.name: stage.counts for stage in self.stages if stage.counts}
 
 
-def decode_stages(run: Path, record: RunRecord) -> list[StageData]:
-    """`run` holds regular files only."""
+def gather(run: Path, record: RunRecord) -> Evidence:
+    """Read a run whose integrity is valid, and which therefore holds regular files only."""
     recorded = {stage.name: stage for stage in record.stages}
     # The plan's names are safe in a path; the record's are not checked.
     stages = [StageData(spec, recorded.get(spec.name)) for spec in record.plan.stages]
     room, budget = SUMMARY_LIMIT, CpuBudget()
     for stage in stages:
         room = _decode_stage(run, stage, room, budget)
-    return stages
-
-
-def gather(run: Path, record: RunRecord, stages: list[StageData]) -> Evidence:
     evidence = Evidence(record, stages, read_output(run, record))
     evidence.paused_seconds = paused_seconds(run)
     if subject := record.plan.analysis.subject:
@@ -104,6 +124,7 @@ def gather(run: Path, record: RunRecord, stages: list[StageData]) -> Evidence:
 
 
 def _decode_stage(run: Path, stage: StageData, room: int, budget: CpuBudget) -> int:
+    """Fill `stage` from its files. Return what is left of `room`, a part of SUMMARY_LIMIT."""
     paths = files_below(run / STAGES / stage.name)
     stage.files, stage.bytes = len(paths), sum(path.stat().st_size for path in paths)
     if not stage.record or stage.decoder == OPAQUE:

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.parser.metrics.test_warnings_and_metrics import searched
 from tests.parser.runs import gates, metrics, warnings
-from tests.parser.test_warnings_and_metrics import searched
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
 from tracefleet_worker.host.engine.process.output import CappedLog
 from tracefleet_worker.parser.decoders.terminal import LINE_LIMIT, shown
-from tracefleet_worker.parser.logs import matches
-from tracefleet_worker.parser.quantities.matched import MatchReader
+from tracefleet_worker.parser.evidence.logs import matches
+from tracefleet_worker.parser.metrics.quantities.matched import MatchReader
 
 N, ANY = r"([\d.]+)", r"([\d.,]+)"
 

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.parser.runs import at, counters, gates, metrics, packet_file, trace_rows, warnings
-from tracefleet_worker.parser import budget, logs
+from tracefleet_worker.parser import budget
+from tracefleet_worker.parser.evidence import logs
 
 QUIET = {"seconds": 4, "cpus": 2, "other_cpu": 0, "steal": 0, "swapped_pages": 0}
 QUIET |= {"harness_cpu": 0.001, "harness_wakeups": 3}

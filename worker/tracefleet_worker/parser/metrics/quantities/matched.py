@@ -9,9 +9,9 @@ from itertools import islice, pairwise
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
-from tracefleet_worker.parser.quantities.extent import Found, extent
-from tracefleet_worker.parser.quantities.numbers import Mark, readings
-from tracefleet_worker.parser.quantities.units import (
+from tracefleet_worker.parser.metrics.quantities.extent import Found, extent
+from tracefleet_worker.parser.metrics.quantities.numbers import Mark, readings
+from tracefleet_worker.parser.metrics.quantities.units import (
     COUNT,
     DATA,
     NUMBER_WORDS,

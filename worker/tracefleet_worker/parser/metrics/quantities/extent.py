@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.parser.quantities.numbers import GROUPERS, MINUS, readings
+from tracefleet_worker.parser.metrics.quantities.numbers import GROUPERS, MINUS, readings
 
 _CONTEXT = 100
 _INNER = f"[.,\u066b{GROUPERS}]"

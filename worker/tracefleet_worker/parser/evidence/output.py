@@ -1,0 +1,71 @@
+"""What the workload and the load printed, searched for their own validation."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, RunRecord
+from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
+from tracefleet_worker.parser.decoders.decoded import StreamRun
+from tracefleet_worker.parser.decoders.stream import decode_lines
+from tracefleet_worker.parser.evidence.logs import KEEP_MORE, Log
+from tracefleet_worker.parser.files import is_regular
+
+# Reading a match with its unit takes far longer than finding it.
+_MEDIAN_PASSES = 4
+
+
+@dataclass
+class Output:
+    # The workload's, then the load's, where they exist.
+    logs: list[Log]
+    # The CPU time that all of the plan's patterns share.
+    budget: CpuBudget
+    stream_runs: list[StreamRun] = field(default_factory=list)
+    # What matched `analysis.validation`.
+    validation: str | None = None
+    # Why the search for a validation could not be finished.
+    fault: str | None = None
+
+
+def read_output(run: Path, record: RunRecord) -> Output:
+    plan, analysis = record.plan, record.plan.analysis
+    logs = [
+        Log(run / name, source, process.dropped_bytes if process else 0)
+        for source, name, process in (
+            ("workload", WORKLOAD_LOG, record.workload),
+            ("load", LOAD_LOG, record.load),
+        )
+        if is_regular(run / name)
+    ]
+    passes = sum(_MEDIAN_PASSES if m.pick == "median" else 1 for m in plan.metrics.values())
+    searched = sum(log.path.stat().st_size for log in logs) * (passes + 1)
+    output = Output(logs, CpuBudget(extra_seconds=min(55.0, searched / (1 << 20))))
+    try:
+        if analysis.output and logs and logs[0].source == "workload":
+            output.stream_runs = _stream_runs(logs[0])
+        if analysis.validation:
+            with output.budget.spend():
+                output.validation = _validation(analysis.validation, logs)
+    except (InputError, OverBudgetError) as error:
+        output.fault = f"the output cannot be searched: {error}"
+    return output
+
+
+def _stream_runs(log: Log) -> list[StreamRun]:
+    if log.dropped:
+        raise InputError(f"{log.loss}, and a run of STREAM may have failed there; {KEEP_MORE}")
+    return decode_lines(log.lines())
+
+
+def _validation(pattern: str, logs: list[Log]) -> str | None:
+    # A negative look-ahead across lines cannot be checked in a log that has lost some.
+    is_negative = "(?!" in pattern and re.search(r"\(\?[a-z]*s|\\[An]|\\s\\S|\\S\\s", pattern)
+    for log in logs:
+        if not (log.dropped and is_negative):
+            for match in log.all_matches(pattern):
+                return match[0][:200]
+    if capped := next((log for log in logs if log.dropped), None):
+        raise InputError(f"{capped.loss}, and the rest does not show {pattern}; {KEEP_MORE}")
+    return None

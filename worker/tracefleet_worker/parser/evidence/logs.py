@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, dropwhile, islice
+from itertools import chain, takewhile
 from pathlib import Path
 
 from tracefleet_shared.spec.syntax.units import show_size
-from tracefleet_worker.parser.decoders.lines import check_size, pieces
+from tracefleet_worker.parser.decoders.lines import pieces
 from tracefleet_worker.parser.decoders.terminal import shown
 
 LOG_LIMIT = 1 << 30
@@ -15,7 +15,7 @@ KEEP_MORE = "print less, or raise log_limit in the host's file"
 
 # A log is searched in blocks, which overlap so that a match may span lines anywhere.
 _BLOCK, _OVERLAP = 1 << 19, 1 << 13
-# Stands for the lost text, so that the edge of the gap does not pass for that of the log.
+# Stands for the lost text, so that \A and \Z do not match at the edges of the gap.
 _LOST = "\uffff"
 _LINE_ENDS = ("\n", "\r")
 
@@ -23,6 +23,7 @@ _LINE_ENDS = ("\n", "\r")
 @dataclass(frozen=True)
 class Log:
     path: Path
+    # "workload" or "load".
     source: str
     # Bytes that the host left out, by the run's record.
     dropped: int = 0
@@ -55,16 +56,12 @@ class Log:
         return f"[tracefleet: {self.dropped} bytes of output left out]\n"
 
     def _pieces(self) -> Iterator[str]:
-        check_size(self.path, LOG_LIMIT)
-        with self.path.open("rb") as file:
-            yield from pieces(file, "utf-8")
+        return pieces(self.path, LOG_LIMIT, "utf-8")
 
     def _before_gap(self) -> Iterator[str]:
-        """Without the line that the gap cuts."""
+        """The text before the note, without the line that the gap cuts."""
         line: list[str] = []
-        for piece in self._pieces():
-            if piece == self._note:
-                return
+        for piece in takewhile(lambda piece: piece != self._note, self._pieces()):
             if line and line[-1].endswith(_LINE_ENDS):
                 yield from line
                 line = []
@@ -74,9 +71,11 @@ class Log:
             line.append(piece)
 
     def _after_gap(self) -> Iterator[str]:
-        """Without the line that the gap cuts."""
-        rest = islice(dropwhile(self._note.__ne__, self._pieces()), 1, None)
-        return islice(dropwhile(lambda piece: not piece.endswith(_LINE_ENDS), rest), 1, None)
+        """The text after the note, without the line that the gap cuts."""
+        rest = self._pieces()
+        # Each test consumes the pieces up to the one that it looks for.
+        if self._note in rest and any(piece.endswith(_LINE_ENDS) for piece in rest):
+            yield from rest
 
 
 def _clear_of_gap(pattern: str, lines: Iterable[str]) -> Iterator[re.Match[str]]:
@@ -84,6 +83,7 @@ def _clear_of_gap(pattern: str, lines: Iterable[str]) -> Iterator[re.Match[str]]
 
 
 def matches(pattern: str, lines: Iterable[str]) -> Iterator[re.Match[str]]:
+    """As `finditer` on the joined lines, holding only one block of them at a time."""
     regex = re.compile(pattern, re.MULTILINE)
     block: list[str] = []
     size = start = 0
@@ -92,8 +92,7 @@ def matches(pattern: str, lines: Iterable[str]) -> Iterator[re.Match[str]]:
         if (size := size + len(line)) < _BLOCK:
             continue
         text = "".join(block)
-        end = len(text) - _OVERLAP
-        resume = end
+        resume = end = len(text) - _OVERLAP
         for match in regex.finditer(text, start):
             if match.start() >= end:
                 break

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from tests.parser.runs import Run
 from tracefleet_worker.parser.inspection import inspect
+
+# The corpus is no part of a checkout. Its tests exist only where the variable names one.
+collect_ignore = [] if os.environ.get("TRACEFLEET_CORPUS") else ["decoders/test_corpus.py"]
 
 
 @pytest.fixture

@@ -10,16 +10,15 @@ import pytest
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.parser.inspection import inspect
 
-CORPUS = os.environ.get("TRACEFLEET_CORPUS")
-pytestmark = pytest.mark.skipif(not CORPUS, reason="TRACEFLEET_CORPUS is not set")
+# Without the variable, conftest.py leaves this file out.
+CORPUS = os.environ["TRACEFLEET_CORPUS"]
 
 
 def each_in(folder):
-    rows = []
-    if CORPUS:
-        with Path(CORPUS, "SOURCES.tsv").open(encoding="utf-8") as file:
-            rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    with Path(CORPUS, "SOURCES.tsv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
     rows = [row for row in rows if row["file"].startswith(folder)]
+    assert rows, f"TRACEFLEET_CORPUS is {CORPUS}, whose SOURCES.tsv lists nothing in {folder}"
     return pytest.mark.parametrize("row", rows, ids=[row["file"] for row in rows])
 
 

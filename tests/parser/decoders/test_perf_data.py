@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -10,6 +9,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.harness.machine import need, skip_or_fail
 from tests.parser.perf_files import CALLCHAIN, CPU, ID, IDENTIFIER, IP, TIME, USUAL, PerfFile
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.parser.decoders.perf_data import decoder as perf_data
@@ -168,7 +168,6 @@ def test_memory_does_not_grow_with_the_trace(tmp_path):
         tracemalloc.stop()
 
 
-@pytest.mark.skipif(not shutil.which("perf"), reason="perf is not installed")
 @pytest.mark.parametrize(
     "options",
     [
@@ -182,11 +181,11 @@ def test_memory_does_not_grow_with_the_trace(tmp_path):
 )
 def test_counts_equal_perfs_own(tmp_path, options):
     path = tmp_path / "perf.data"
-    argv = ["perf", "record", "-B", "-N", "--no-bpf-event", *options.split(), *BUSY]
+    argv = [need("perf"), "record", "-B", "-N", "--no-bpf-event", *options.split(), *BUSY]
     argv = [path if word == "FILE" else word for word in argv]
     recorded = subprocess.run(argv, capture_output=True, check=False)
     if recorded.returncode:
-        pytest.skip(f"perf cannot record here: {recorded.stderr[:200]}")
+        skip_or_fail(f"perf cannot record here: {recorded.stderr[:200]}")
     if options.endswith("-"):
         path.write_bytes(recorded.stdout)
     stats = subprocess.check_output(["perf", "report", "--stats", "-i", path], text=True)

@@ -1,8 +1,8 @@
-import shutil
 import subprocess
 
 import pytest
 
+from tests.harness.machine import need, skip_or_fail
 from tracefleet_shared.errors import InputError
 
 RAW = "cpu/event=0x3c,umask=0x0/u"
@@ -61,7 +61,7 @@ def test_text_in_any_locale(inspected, clock, cycles, mark):
     assert found["seconds"] == 1.5
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "utf-32-be"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_text_as_people_save_it(inspected, encoding, newline):
     assert inspected(PLAIN.replace("\n", newline).encode(encoding)) == inspected(PLAIN)
@@ -139,15 +139,14 @@ def test_other_text_is_refused(inspected, text):
         inspected(text)
 
 
-@pytest.mark.skipif(not shutil.which("perf"), reason="perf is not installed")
 @pytest.mark.parametrize("layout", [[], ["-x,"], ["-x", " "], ["-j"]])
 @pytest.mark.parametrize("mode", [["-r", "2"], ["-I", "20", "--summary"]])
 def test_what_perf_prints_here(inspected, layout, mode):
     events = "task-clock,software/config=2,period=1000/,duration_time"
-    argv = ["perf", "stat", *layout, *mode, "-e", events, "sleep", "0.05"]
+    argv = [need("perf"), "stat", *layout, *mode, "-e", events, "sleep", "0.05"]
     printed = subprocess.run(argv, capture_output=True, check=False)
     if printed.returncode:
-        pytest.skip(f"perf cannot count here: {printed.stderr[:200]}")
+        skip_or_fail(f"perf cannot count here: {printed.stderr[:200]}")
     found = inspected(printed.stderr)
     clock, faults, duration = found["events"].values()
     assert found["complete"]

@@ -2,6 +2,7 @@
 
 The traces are recorded here, from page faults. Each replaces the trace of a real run, which is
 then sealed again. The time of `pattern-trace` includes start-up, hashing and the reports.
+The target is 0.5 times the wall time of `perf script`. On a busy machine, trust the CPU times.
 """
 
 import argparse
@@ -52,15 +53,19 @@ def real_run(folder: Path, env: dict[str, str]) -> Path:
     return Path(json.loads(subprocess.check_output(argv, env=env))["path"])
 
 
-def measured(argv: list[str | Path], env: dict[str, str]) -> tuple[float, float]:
-    """Seconds, and the peak of resident memory in MB."""
+def measured(argv: list[str | Path], env: dict[str, str]) -> tuple[float, float, float]:
+    """Wall seconds, CPU seconds, and the peak of resident memory in MB."""
     start = time.perf_counter()
     process = subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in (0, 1):
         sys.exit(f"{argv[0]} exited with {process.returncode}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    return (
+        time.perf_counter() - start,
+        usage.ru_utime + usage.ru_stime,
+        usage.ru_maxrss * 1024 / 1e6,
+    )
 
 
 def row(case: str, run: Path, trace: Path, repeats: int, env: dict[str, str]) -> str:
@@ -71,11 +76,11 @@ def row(case: str, run: Path, trace: Path, repeats: int, env: dict[str, str]) ->
     if not any(g["name"] == "packet_format" and g["status"] == "pass" for g in verdict["gates"]):
         sys.exit(f"the trace was not decoded: {verdict['reason']}")
     pairs = [(measured(ours, env), measured(peer, env)) for _ in range(repeats)]
-    own, other = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
-    return (
-        f"{case:<12}{trace.stat().st_size / 1e6:6.0f}{found['samples']:11,}{found['lost']:12,}"
-        f"{own:14.2f} s{other:11.2f} s{own / other:7.2f}{max(p[0][1] for p in pairs):9.0f}"
-    )
+    line = f"{case:<12}{trace.stat().st_size / 1e6:6.0f}{found['samples']:11,}{found['lost']:12,}"
+    for clock in (0, 1):
+        own, other = (statistics.median(pair[side][clock] for pair in pairs) for side in (0, 1))
+        line += f"{own:11.2f} s{other:11.2f} s{own / other:7.2f}"
+    return f"{line}{max(pair[0][2] for pair in pairs):9.0f}"
 
 
 def main() -> None:
@@ -93,7 +98,8 @@ def main() -> None:
             sys.exit("perf may not record on this host; see kernel.perf_event_paranoid")
         print(
             f"{'case':<12}{'MB':>6}{'samples':>11}{'lost':>12}"
-            f"{'pattern-trace':>16}{'perf script':>13}{'ratio':>7}{'peak MB':>9}"
+            f"{'wall: ours':>13}{'perf script':>13}{'ratio':>7}"
+            f"{'CPU: ours':>13}{'perf script':>13}{'ratio':>7}{'peak MB':>9}"
         )
         for case, perf_options in CASES.items():
             record(trace, perf_options, options.megabytes * 10**6, starved=case == "heavy loss")

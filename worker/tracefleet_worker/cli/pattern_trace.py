@@ -1,7 +1,5 @@
 """`pattern-trace`: qualifies a run, or decodes one loose file."""
 
-import atexit
-import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -120,8 +118,4 @@ def _lines(description: dict[str, Any]) -> Iterator[str]:
 def main() -> NoReturn:
     # The parser uses no BLAS, whose threads would start with NumPy and spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Nearly all objects come from imports, so looking for cycles among them, here and on the
-    # way out, is a tenth of the time spent for nothing.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     console.run(pattern_trace)

@@ -12,9 +12,9 @@ class OverBudgetError(Exception):
 
 
 class CpuBudget:
-    """CPU time, not wall time: a busy or paused parser comes to the same verdict.
+    """Limits CPU time, not wall time, so that a busy or paused parser gives the same verdict.
 
-    `re` looks for signals while it matches, and Python handles them on the main thread only.
+    It interrupts `re` with a signal, so it works on the main thread only.
     """
 
     def __init__(self, extra_seconds: float = 0.0) -> None:

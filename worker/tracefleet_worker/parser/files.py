@@ -1,4 +1,4 @@
-"""Opens a run's files, which nobody has vouched for."""
+"""Finds a run's files and reads its record, within limits, since they are untrusted."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ from tracefleet_shared.stored import DamagedError
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 
 RECORD_LIMIT = 8 << 20
-# Checking a record keeps an error for each wrong value and each missing field.
+# These bound memory: validation keeps an error for each wrong value and each missing field.
 VALUE_LIMIT, OBJECT_LIMIT = 100_000, 5_000
 
 
@@ -23,7 +23,7 @@ def is_regular(path: Path) -> bool:
 
 
 def check_is_run(path: Path) -> None:
-    """A damaged run still gets a verdict; a path with no trace of one is bad usage."""
+    """Refuse a path that is not a run's directory. A damaged run passes, and gets a verdict."""
     if path.is_file():
         raise InputError(f"{path}: a run is a directory; decode a file with pattern-trace inspect")
     if not path.is_dir():

@@ -10,6 +10,7 @@ from tracefleet_worker.parser.decoders import PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import ChannelSummary, Counters, StreamRun, Trace
 from tracefleet_worker.parser.decoders.lines import read_lines
 from tracefleet_worker.parser.decoders.perf_data.header import MAGICS
+from tracefleet_worker.parser.decoders.stream import decode_lines
 
 Description = dict[str, Any]
 
@@ -45,7 +46,7 @@ def _recognised(path: Path) -> Description:
 
 
 def _of_text(path: Path) -> Description:
-    """A log of `perf stat ./stream` holds both formats, and both are given."""
+    """Decode text as perf stat's output, as STREAM's, or as both (`perf stat ./stream`)."""
     found: list[Description] = []
     refusals = []
     for decoder in (PERF_STAT, STREAM):
@@ -64,8 +65,6 @@ def _of_text(path: Path) -> Description:
 
 def _decoded(path: Path, decoder: str) -> Description:
     if decoder == STREAM:
-        from tracefleet_worker.parser.decoders.stream import decode_lines
-
         if not (runs := decode_lines(read_lines(path))):
             raise _NoStreamError("it holds no run of STREAM")
         return _of_stream(runs)

@@ -1,8 +1,8 @@
-"""From a run's directory to its verdict and reports."""
+"""Turns a run's directory into its verdict and reports."""
 
 import os
 import secrets
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Qualification:
 
 
 def qualify(run: Path, *, seal: str | None = None, problem: str | None = None) -> Qualification:
-    """Judge a run, whatever it holds, and write nothing. Call it on the main thread.
+    """Judge a run, even a damaged one, and write nothing. Call it on the main thread.
 
     `seal` is the digest that the ledger holds, and `problem` says why the run's bundle could not
     be unpacked whole. An OSError is a fault of this machine, and says nothing of the run.
@@ -142,11 +142,12 @@ def write_analysis(run: Path, qualification: Qualification) -> bool:
     try:
         with suppress(FileExistsError):
             (run / ANALYSIS).mkdir()
-        with ExitStack() as stack:
-            folder = os.open(run / ANALYSIS, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            stack.callback(os.close, folder)
+        folder = os.open(run / ANALYSIS, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
             for name, text in texts.items():
                 _replace(folder, name, text.encode(errors="backslashreplace"))
+        finally:
+            os.close(folder)
     except OSError:
         return False
     return True

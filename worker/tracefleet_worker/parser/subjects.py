@@ -1,4 +1,4 @@
-"""What a run's output folder can be judged as."""
+"""The subjects that `analysis.subject` can name, and the function that judges each."""
 
 import pkgutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The warnings. Each gives its number and says what it limits; none changes the three facts."""
+"""A verdict's warnings. They do not change its capture, integrity or analysis."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from tracefleet_worker.parser.wording import listed, number
 Warnings = Iterator[VerdictWarning]
 
 PRE, POST = "pmu_pre", "pmu_post"
-# The kernel accounts CPU time in ticks, so a tick or two is no difference.
+# The kernel accounts CPU time in ticks, so a difference of a tick or two means nothing.
 _TICK = 0.01
 _SHORTEST_WINDOW = 0.5
 # Fewer events than this, such as a handful of page faults, vary by chance alone.

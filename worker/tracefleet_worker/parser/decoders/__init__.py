@@ -18,7 +18,7 @@ _BUILT_IN = {"packets": "packets", "perf-data": "perf_data.decoder", PERF_STAT: 
 
 
 def find_decoder(name: str) -> Decoder:
-    """A name from a run only selects among what is installed here; it never names code."""
+    """A built-in decoder or an installed plug-in. The name is untrusted, and is never imported."""
     if name in _BUILT_IN:
         decoder: Decoder = pkgutil.resolve_name(f"{__name__}.{_BUILT_IN[name]}:decode")
         return decoder

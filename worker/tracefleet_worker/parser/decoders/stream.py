@@ -47,7 +47,7 @@ def decode_lines(lines: Iterable[str]) -> list[StreamRun]:
 
 @dataclass
 class _Setup:
-    """A run, with what else its output said before the rates."""
+    """A run, and the settings that it printed before its rates."""
 
     run: StreamRun = field(default_factory=StreamRun)
     listed: bool = False
@@ -58,7 +58,7 @@ class _Setup:
     scale: float = 0.0
 
     def overflows(self) -> bool:
-        """Whether even the least array is inf. It is 6 after one pass, and each multiplies it."""
+        """Whether every array is inf. The least is 6 after one pass, and grows with each pass."""
         growth = math.log2(max(1, self.scalar * (self.scalar + 2)))
         bits = math.log2(6) + ((self.run.passes or 1) - 1) * growth
         return self.overflowed or bits >= _OVERFLOW.get(self.element, math.inf)
@@ -72,7 +72,7 @@ class _Reader:
         self._waiting: list[_Setup] = []
 
     def _before_table(self) -> _Setup:
-        """What precedes a table belongs to a new run, if the present one has had its table."""
+        """The run that a line before a table describes: a new one, if this one has its table."""
         if self._now.scale:
             self._now = _Setup()
         return self._now
@@ -113,7 +113,7 @@ class _Reader:
         if self._now.scale and self._now.run.problem != NO_RESULTS:
             before, self._now = self._now, self._waiting.pop() if self._waiting else _Setup()
             if self._now.listed and not self._now.run.passes:
-                # Its own lines came after its neighbour's banner.
+                # Two runs printed at once, and this one's settings went to the other.
                 self._now = replace(before, run=self._now.run)
                 self._now.run.passes = before.run.passes
         self._now.scale = scale

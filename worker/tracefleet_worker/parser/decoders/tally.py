@@ -1,4 +1,4 @@
-"""Sums a trace up by channel, a batch of samples at a time, in constant memory."""
+"""Summarises a trace by channel, a batch of samples at a time, in constant memory."""
 
 from array import array
 from typing import Any
@@ -13,7 +13,6 @@ from tracefleet_worker.parser.decoders.decoded import ChannelSummary
 Numbers = NDArray[Any]
 
 _BINS = 128
-_KEPT_BYTES = 8 << 20
 _LATEST = np.iinfo(np.uint64).max
 _STATE = np.dtype(
     [
@@ -34,12 +33,9 @@ class Tally:
         self._channels: list[ChannelSummary] = []
         self._state = np.zeros(0, _STATE)
         self._bins = _Bins()
-        # Once glibc has freed a block this large, it keeps freed memory of smaller sizes. Else
-        # each batch's arrays go back to the kernel, and the next batch faults them in again.
-        np.empty(_KEPT_BYTES, np.uint8)
 
     def open(self, channel: ChannelSummary) -> int:
-        """Add a channel; gives its index."""
+        """Add a channel, and return its index."""
         if len(self._channels) == CHANNEL_LIMIT:
             raise DamagedError(f"it has more than {CHANNEL_LIMIT:,} channels")
         self._channels.append(channel)
@@ -52,7 +48,7 @@ class Tally:
         payloads: Numbers | None = None,
         sequences: Numbers | None = None,
     ) -> None:
-        """Samples in file order. A payload is 1 by default; sequence numbers are 32 bits from 0."""
+        """Add samples in file order. Payloads default to 1; sequences are 32 bits, from 0."""
         if not len(channels):
             return
         self._make_room()

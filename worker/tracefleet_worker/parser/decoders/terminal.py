@@ -51,11 +51,11 @@ class _Screen:
     def __init__(self) -> None:
         # Lines that the cursor can no longer reach.
         self.gone: list[str] = []
-        # A row becomes a list of characters when the cursor edits it.
-        self._rows: list[str | list[str]] = [""]
+        self._rows = [""]
         self._row = self._column = 0
         # The saved row is counted from the first line, so that it scrolls with its text.
         self._scrolled, self._saved = 0, (0, 0)
+        # The last move was a carriage return.
         self._returned = False
 
     def take_plain(self, lines: list[str]) -> bool:
@@ -81,18 +81,13 @@ class _Screen:
         self._write(text[start:])
 
     def clear(self, *, at_end: bool = False) -> None:
-        """Start an empty screen. What was on it has been seen, so it is kept."""
-        *whole, last = map("".join, self._rows)
+        """Start an empty screen, and keep the lines of the old one."""
+        *whole, last = self._rows
         self.gone += [row + "\n" for row in whole]
         if last:
             self.gone.append(last if at_end and not self._returned else last + "\n")
         self._scrolled += len(self._rows)
         self._rows, self._row = [""], 0
-
-    def _cells(self) -> list[str]:
-        if isinstance(row := self._rows[self._row], str):
-            row = self._rows[self._row] = list(row)
-        return row
 
     def _write(self, text: str) -> None:
         if not text:
@@ -101,11 +96,9 @@ class _Screen:
             # A bare carriage return is also a line end, in files from some editors.
             self._new_line()
         self._returned = False
-        cells = self._cells()
-        cells += " " * (self._column - len(cells))
-        cells[self._column : self._column + len(text)] = text
-        self._column += len(text)
-        if len(cells) >= LINE_LIMIT:
+        row, end = self._rows[self._row].ljust(self._column), self._column + len(text)
+        self._rows[self._row], self._column = row[: self._column] + text + row[end:], end
+        if max(len(row), end) >= LINE_LIMIT:
             del self._rows[self._row + 1 :]
             self.clear(at_end=True)
             self._column = 0
@@ -118,8 +111,7 @@ class _Screen:
 
     def _scroll(self) -> None:
         if (excess := len(self._rows) - _ROWS) > 0:
-            rows = self._rows[:excess]
-            self.gone += [f"{row if isinstance(row, str) else ''.join(row)}\n" for row in rows]
+            self.gone += [row + "\n" for row in self._rows[:excess]]
             del self._rows[:excess]
             self._row, self._scrolled = self._row - excess, self._scrolled + excess
 
@@ -167,24 +159,28 @@ class _Screen:
             self._go(*place)
 
     def _edit(self, code: str, number: int) -> None:
-        cells, column, count = self._cells(), self._column, min(number or 1, _COLUMNS)
-        if code == "J" and number == 2:
+        """Erase on the screen (J) or the line (K), or blank (X), delete (P) or insert (@)."""
+        if (code, number) == ("J", 2):
             self.clear()
-        elif code in "JK" and number == 0:
-            del cells[column:]
-            if code == "J":
-                del self._rows[self._row + 1 :]
-        elif code == "K" and number == 2:
-            cells.clear()
-        elif code in "JK" and number == 1:
-            _blank(cells, max(column - _COLUMNS, 0), column + 1)
-        elif code == "X":
-            _blank(cells, column, column + count)
-        elif code == "P":
-            del cells[column : column + count]
-        elif code == "@" and column < len(cells) < LINE_LIMIT:
-            cells[column:column] = " " * count
+            return
+        row, column, count = self._rows[self._row], self._column, min(number or 1, _COLUMNS)
+        match code, number:
+            case "J" | "K", 0:
+                row = row[:column]
+                if code == "J":
+                    del self._rows[self._row + 1 :]
+            case "J" | "K", 1:
+                row = _blanked(row, max(column - _COLUMNS, 0), column + 1)
+            case "K", 2:
+                row = ""
+            case "X", _:
+                row = _blanked(row, column, column + count)
+            case "P", _:
+                row = row[:column] + row[column + count :]
+            case "@", _ if column < len(row) < LINE_LIMIT:
+                row = row[:column] + " " * count + row[column:]
+        self._rows[self._row] = row
 
 
-def _blank(cells: list[str], start: int, end: int) -> None:
-    cells[start:end] = " " * len(cells[start:end])
+def _blanked(row: str, start: int, end: int) -> str:
+    return row[:start] + " " * len(row[start:end]) + row[end:]

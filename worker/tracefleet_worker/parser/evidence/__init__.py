@@ -54,7 +54,7 @@ class StageData:
 
     @property
     def is_tracing(self) -> bool:
-        """Whether the stage owes a trace that can be decoded."""
+        """Whether the stage should have written a trace that can be decoded."""
         if self.spec.collector == "trace" or self.traces:
             return True
         return not self.is_counting and self.decoder not in (None, OPAQUE)
@@ -108,7 +108,7 @@ class Evidence:
 def gather(run: Path, record: RunRecord) -> Evidence:
     """Read a run whose integrity is valid, and which therefore holds regular files only."""
     recorded = {stage.name: stage for stage in record.stages}
-    # The plan's names are safe in a path; the record's are not checked.
+    # Paths are built from the plan's stage names, which are validated; the record's are not.
     stages = [StageData(spec, recorded.get(spec.name)) for spec in record.plan.stages]
     room, budget = SUMMARY_LIMIT, CpuBudget()
     for stage in stages:
@@ -166,7 +166,7 @@ def _decode_stage(run: Path, stage: StageData, room: int, budget: CpuBudget) -> 
 def _counts_of(stage: StageData, record: StageRecord, files: list[Counters]) -> Counts:
     start, end = stage.window or (0, 0)
     window = (end - start) / 1e9 if end > start else None
-    # A file's own time comes before the stage's, which includes a tool's start-up.
+    # Prefer a file's own duration: the stage's includes the tool's start-up.
     seconds = max(file.seconds or 0 for file in files) or window
     if stage.spec.collector != "pmu":
         return tool_counts(files, record.events, seconds)

@@ -1,4 +1,4 @@
-"""Rows of perf stat that do not mean what they seem to: repeated, stuck, or blind to the kernel."""
+"""Finds counts of perf stat that mislead: repeated rows, dead counters, unseen kernel events."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ USER_SPACE_ONLY = (
 
 # Several times what a thousand cores can count, or their memory move, in a second.
 _FASTEST = 1e14
-_PMU = re.compile(r"^(\w+_\d+)/|\[(\w+)\]$")
+_PMU = re.compile(r"^\w+_\d+(?=/)|(?<=\[)\w+(?=\]$)")
 _NAMES_ITS_PMU = re.compile(r"^(?:cpu\w*|software|msr|power|\w+_\d+)/|\[|(?i:^unc_.*\.\d+$)")
 _UNCORE = re.compile(r"(?i)unc_([a-z0-9]+)_")
 _CORE = re.compile(
@@ -38,29 +38,26 @@ def groups_in(file: Counters, runs: int) -> dict[str, float | None]:
     """
     groups: dict[str, float | None] = {}
     boxes: dict[str, dict[str, EventCount]] = defaultdict(dict)
-    # Without a duration, repeated rows are no proof of repeated runs.
-    is_timed = file.seconds is not None or file.blocks > 1
     for name, event in file.events.items():
         bare = name.partition(":")[0]
         if event.total is None or name.startswith("duration_time"):
             groups[name] = 1
         elif is_generic(name) or _NAMES_ITS_PMU.search(name) or _CORE.fullmatch(bare):
             groups[name] = event.copies / runs
-        elif box := _UNCORE.match(name):
-            boxes[box[1].lower()][name] = event
-        elif CAS.search(name):
-            boxes["m"][name] = event
+        elif (box := _UNCORE.match(name)) or CAS.search(name):
+            boxes[box[1].lower() if box else "m"][name] = event
         elif _VENDORS.fullmatch(bare) or ("." in name and event.running_percent < 100):
             groups[name] = event.copies / runs
         else:
             groups[name] = None if _take_turns(event, event.copies / runs) else 1
     for events in boxes.values():
-        groups |= _groups_in_box(events, runs if is_timed else 1)
+        # Without a duration, repeated rows are no proof of repeated runs.
+        groups |= _groups_in_box(events, 1 if file.seconds is None and file.blocks <= 1 else runs)
     return groups
 
 
 def _groups_in_box(events: dict[str, EventCount], runs: int) -> dict[str, float | None]:
-    """For the events of one kind of uncore PMU, of which the rarest tells how many there are."""
+    """As `groups_in`, for one kind of uncore PMU. Its rarest event has one row for each PMU."""
     groups: dict[str, float | None] = dict.fromkeys(events, 1)
     if all(event.running_percent == 100 for event in events.values()):
         # A clock may be counted on one PMU alone, but reads and writes are counted on the same.
@@ -82,7 +79,7 @@ def _take_turns(event: EventCount, rows: float) -> bool:
 
 
 def faults_in(file: Counters, seconds: float | None) -> dict[str, str]:
-    """Why each event that has a total cannot be believed, for those that cannot."""
+    """The events whose totals cannot be trusted, each with the reason."""
     faults: dict[str, str] = {}
     dead: dict[str, str] = {}
     user_only = any(name.endswith(":u") for name in file.events)
@@ -92,22 +89,19 @@ def faults_in(file: Counters, seconds: float | None) -> dict[str, str]:
         if event.stuck or _is_too_fast(name, event, seconds):
             faults[name] = f"{name} reads {event.total:,.0f}, which only a dead counter does"
             if pmu := _PMU.search(name):
-                dead[pmu[1] or pmu[2]] = faults[name]
+                dead[pmu[0]] = faults[name]
         elif not event.total and is_kernels(name, user_only=user_only):
             faults[name] = USER_SPACE_ONLY
     # The other counters of a dead channel read 0 or rubbish.
-    for name in file.events if dead else ():
-        if (pmu := _PMU.search(name)) and (why := dead.get(pmu[1] or pmu[2])):
-            faults.setdefault(name, why)
+    for name in file.events:
+        if (pmu := _PMU.search(name)) and pmu[0] in dead:
+            faults.setdefault(name, dead[pmu[0]])
     return faults
 
 
 def _is_too_fast(name: str, event: EventCount, seconds: float | None) -> bool:
-    amount = (event.total or 0) / event.copies
-    if event.unit == "MiB":
-        amount *= 1 << 20
-    elif CAS.search(name):
-        amount *= 64
+    size = 1 << 20 if event.unit == "MiB" else 64 if CAS.search(name) else 1
+    amount = (event.total or 0) / event.copies * size
     return bool(seconds and amount / max(seconds, 0.001) > _FASTEST)
 
 

@@ -59,7 +59,7 @@ class Counts:
 def collected_counts(
     files: list[Counters], asked: list[CountedEvent], seconds: float | None, *, per_process: bool
 ) -> Counts:
-    """From the `pmu` collector: one run, in which an event has a row for each group it is in."""
+    """Counts from the `pmu` collector's files, where an event has a row for each of its groups."""
     rows: Rows = defaultdict(list)
     faults: dict[str, str] = {}
     for file in files:
@@ -70,7 +70,7 @@ def collected_counts(
 
 
 def tool_counts(files: list[Counters], named: list[CountedEvent], seconds: float | None) -> Counts:
-    """From a tool, which counts what it likes. The host's `named` events apply where they occur."""
+    """Counts of every event in a tool's files, under the host's names where `named` has them."""
     rows: Rows = defaultdict(list)
     faults: dict[str, str] = {}
     for file in files:
@@ -121,7 +121,7 @@ def _counts(
         else:
             counted = [event for part in parts for event in part if event.total is not None]
             count = _added(counted, wanted)
-            # A renamed event shows what it is only in the name that was asked for.
+            # After a `name=` term, only the requested name tells that it is a kernel event.
             if not count.value and any(is_kernels(f"{m}u", user_only=True) for m in narrowed):
                 counts.gaps[wanted.name] = USER_SPACE_ONLY
                 continue
@@ -133,7 +133,7 @@ def _counts(
 
 
 def _separated(asked: list[CountedEvent], rows: Rows) -> list[CountedEvent]:
-    """A template's group is several events, whereas those under a host's name are added."""
+    """Split a template's groups into events. Events under one of the host's names stay a sum."""
     events: dict[str, CountedEvent] = {}
     for event in asked:
         if event.perf != [event.name] or event.bytes_per_count is not None:
@@ -162,10 +162,10 @@ def _matching(member: str, rows: Rows) -> list[str]:
 
 
 def _across_cores(events: list[EventCount]) -> list[EventCount]:
-    """On a hybrid CPU, perf scales each kind of core's count up to the process's whole time.
+    """Join a hybrid CPU's counts, each of which perf scaled up to the process's whole time.
 
-    Their sum would count that time twice, so each is weighted by its share. Over several rows
-    only the least share is known, which is no weight.
+    Their sum would count that time twice, so each is weighted by its share. Counts with several
+    rows are left alone, since only their least share is known.
     """
     counted = [event for event in events if event.total is not None]
     share = sum(event.running_percent for event in counted)
@@ -188,19 +188,19 @@ def _plain(name: str) -> str:
 
 
 def _printed_as(asked: str) -> str:
-    """A `name=` term renames an event."""
+    """The name that perf prints for an event, which a `name=` term changes."""
     renamed = re.search(r"[/,]name='?([^,/']+)", asked)
     return _plain(renamed[1] if renamed else asked)
 
 
 def _name_of(asked: str, rows: Rows) -> str | None:
-    """Unprivileged perf adds the modifier `u`."""
+    """The event's key in `rows`, with the modifier `u` if unprivileged perf added it."""
     name = _printed_as(asked)
     return next((found for found in (name, f"{name}:u", f"{name}u") if found in rows), None)
 
 
 def _implied(names: list[str]) -> list[CountedEvent]:
-    """For counters that no host file describes."""
+    """Name the counters that no host file describes: CAS events become DRAM reads and writes."""
     groups: dict[str, list[str]] = defaultdict(list)
     present = set(names)
     for name in names:

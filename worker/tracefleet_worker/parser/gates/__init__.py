@@ -1,4 +1,4 @@
-"""The gates. Each is a pure function of the evidence, and its name in the verdict is its own."""
+"""The gates. Each is a pure function of the evidence; the verdict uses the function's name."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""What a gate finds, before it is given its name."""
+"""What a gate returns: a status, and the detail that explains it."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -16,6 +16,6 @@ def not_applicable(why: str) -> Check:
 
 
 def decided(faults: Iterable[str], otherwise: str) -> Check:
-    """A failure that names the faults, or a pass that states its evidence."""
+    """Fail and list the faults, or if there are none, pass with `otherwise` as the detail."""
     found = list(faults)
     return Check("fail", listed(found)) if found else Check("pass", otherwise)

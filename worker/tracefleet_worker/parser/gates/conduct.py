@@ -25,7 +25,7 @@ def stages_completed(evidence: Evidence) -> Check:
         elif not stage.files:
             faults.append(f"{stage.name} wrote no file")
         elif stage.decoder == OPAQUE and not stage.bytes:
-            # No other gate looks into them.
+            # No other gate reads an opaque stage's files.
             faults.append(f"{stage.name} wrote only empty files")
     return decided(faults, f"{counted(len(evidence.stages), 'stage')} completed and wrote files")
 

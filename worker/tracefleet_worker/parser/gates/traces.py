@@ -18,7 +18,7 @@ def _no_trace(evidence: Evidence) -> Check:
 
 
 def _on_traces(gate: Callable[[Evidence], Check]) -> Callable[[Evidence], Check]:
-    """A trace that cannot be read fails `packet_format` alone, and lets no other gate pass."""
+    """Make a gate `not_applicable` if there is no trace, or if it would pass an unreadable one."""
 
     @wraps(gate)
     def guarded(evidence: Evidence) -> Check:

@@ -122,7 +122,7 @@ class _Reader:
                 inner.feed(plain[at : at + BATCH_BYTES])
 
     def _take(self, batch: Batch) -> Numbers:
-        """Count a batch in; gives its records' types."""
+        """Add a batch to the trace, and return its records' types."""
         kinds = batch.field(batch.offsets, "u4")
         is_sample = kinds == SAMPLE
         offsets, others = batch.offsets[~is_sample], kinds[~is_sample]

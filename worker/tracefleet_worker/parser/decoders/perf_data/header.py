@@ -87,7 +87,7 @@ class Header:
         self.add_event(body[:size], body[size:])
 
     def name_events(self, description: bytes) -> None:
-        """From the EVENT_DESC feature. Names only label, so a damaged one is passed over."""
+        """Name the events from the EVENT_DESC feature. If it is damaged, generic names stay."""
         with suppress(struct.error):
             count, attr_size = struct.unpack_from(self.order + "II", description)
             at = 8

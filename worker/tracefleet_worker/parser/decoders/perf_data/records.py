@@ -119,7 +119,7 @@ class RecordStream:
 
 
 def _chains(data: bytes, order: str) -> tuple[Numbers, Numbers, Numbers]:
-    """The start and end of all that may be a record, and which of them are the last of a chain."""
+    """The start and end of every possible record, and the index of each chain's last."""
     words = np.frombuffer(data, "<u8", len(data) // 8)
 
     def mask(kind: int, size: int) -> int:
@@ -136,7 +136,7 @@ def _chains(data: bytes, order: str) -> tuple[Numbers, Numbers, Numbers]:
     for _ in range(3):
         if np.count_nonzero(ends[:-1] != starts[1:]) <= _FEW_BREAKS:
             break
-        # Nothing leads to most look-alikes. A true record that goes with them is found singly.
+        # Drop candidates that no other leads to. If one is a true record, the walk still finds it.
         reached = np.zeros(len(words) + 1, bool)
         reached[ends] = True
         starts, ends = starts[kept := reached[starts]], ends[kept]

@@ -22,7 +22,7 @@ class Samples:
         self._known = 0
 
     def _learn_events(self) -> None:
-        """Tables by event. In pipe mode, events can be declared at any point."""
+        """Rebuild the tables by event if there are new events, which a pipe can declare late."""
         events = self._header.events
         if not events:
             raise DamagedError("it has a sample before any event is declared")
@@ -59,7 +59,7 @@ class Samples:
         self._tally.add(self._channels_of(keys), batch.field(offsets + self._time_at[events], "u8"))
 
     def _events_of(self, batch: Batch, offsets: Numbers, sizes: Numbers) -> Numbers:
-        """Each sample's event, or just one that all of them have."""
+        """Each sample's event, or an array of one if all have the same."""
         if self._id_at is None:
             return np.zeros(1, np.int64)
         if (sizes < self._id_at + 8).any():

@@ -92,7 +92,7 @@ class _Reader:
     def _take_line(
         self, line: str, above: str | None, *, ended: bool, prefixed: bool = False
     ) -> bool:
-        """Whether the line is dealt with."""
+        """Take in a line of perf's own. Return False for any other text."""
         if line.startswith("# started on"):
             self._totals.end_run()
         elif above and (share := further_share(line)) is not None:
@@ -143,7 +143,7 @@ class _Reader:
     def _take_row(self, row: Row) -> None:
         if row.certain and row.layout not in self._layouts:
             self._accept(row.layout, with_held=row.layout != "text")
-        # Text that only looks like a row is no row, however many true ones there are.
+        # An uncertain text row may be the program's own, even in a file that has true ones.
         if row.certain or (row.layout in self._layouts and row.layout != "text"):
             self._totals.add(row)
             if row.layout == "text" and not isinstance(row.value, str):
@@ -163,7 +163,7 @@ class _Reader:
                 self._totals.add(row)
 
     def _pass_over(self, number: int, line: str) -> None:
-        """Other text is no fault, but a row that is left out would make a total wrong."""
+        """Skip a line, and note a problem if it looks like a row, since a total would be short."""
         in_block = self._open_blocks > 0
         is_comment = line.startswith("#") and not _HASH_THREAD.match(line)
         if is_comment and self._csv.known_row(line.lstrip("# ")):
@@ -181,7 +181,7 @@ class _Reader:
             self._doubtful.append((number, line[:_LONGEST_ROW]))
 
     def _likeliest_layout(self) -> str | None:
-        """Where no row is certain: in a pasted excerpt, or the CSV of an old release."""
+        """Guess the layout when no row is certain, as in an excerpt or an old release's CSV."""
         known = Counter(row.layout for row in self._held if is_generic(row.event))
         distinct = Counter(row.layout for row in self._held if UNITLESS not in row.layout)
         return next((layout for layout, _ in (known or distinct).most_common(1)), None)
@@ -194,7 +194,7 @@ class _Reader:
             for doubtful in self._doubtful:
                 self._pass_over(*doubtful)
         if len(self._prefixed) > 1:
-            # In "result: 42" and then "7,,cycles", the prefix is none and the count is not 427.
+            # "result: 42" with no line end, then "7,,cycles", would read as a count of 427.
             totals.note("only some of its rows have other text before them; write it with -o FILE")
         if not totals.events:
             hint = "; --metric-only and --null print none" if self._blocks else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ _NUMBER_PARTS = re.compile(r"\d+")
 _JSON_FIELD = re.compile(rf'"([\w-]{{1,40}})" *: *(?:"([^"]*)"|({_DECIMAL}{_EXPONENT}))')
 _JSON_NUMBER = re.compile(_DECIMAL + _EXPONENT)
 _JSON_VALUE = re.compile(f"{_GAP}|{_DECIMAL}{_EXPONENT}")
-# A line's time is never taken for its count.
+# The look-ahead keeps an interval's time from being read as the count.
 _TEXT_TIME = rf"(?:(?P<time>{_TIME})\s+|(?!{_TIME}\s))"
 _TEXT_ROW = re.compile(
     rf"{_TEXT_TIME}(?:(?:(?P<group>{_GROUP})(?P<cpus>\s+\d{{1,5}}(?=\s))?|{_ONE})\s+)??"
@@ -77,7 +78,7 @@ def _decimal(text: str) -> float:
 
 
 def _count(text: str) -> float | str:
-    """perf prints 0, 2 or 6 decimals and locales group 3 or 4 digits, so none is ambiguous."""
+    """A count in any locale: perf prints 0, 2 or 6 decimals, and locales group 3 or 4 digits."""
     if text.startswith("<"):
         return text
     *groups, last = _NUMBER_PARTS.findall(text)
@@ -87,7 +88,7 @@ def _count(text: str) -> float | str:
 
 
 def json_row(line: str) -> Row | None:
-    """Not by a JSON parser: in a decimal-comma locale, and in some releases, it is not JSON."""
+    """Read with patterns, since decimal commas and some releases make it invalid JSON."""
     fields = {key: text or number for key, text, number in _JSON_FIELD.findall(line)}
     value, event = fields.get("counter-value", ""), fields.get("event", "").replace("\\/", "/")
     if not event or not _JSON_VALUE.fullmatch(value) or line.count('"counter-value"') > 1:
@@ -103,7 +104,7 @@ def json_row(line: str) -> Row | None:
 
 
 def text_row(line: str, *, expected: bool) -> Row | None:
-    """Outside a block, where no row is `expected`, only one that cannot be prose is taken."""
+    """A text row. Unless `expected` (inside a block), it must not look like prose."""
     if (thread := _THREAD_ROW.fullmatch(line)) and not re.fullmatch(_GROUP, thread["thread"]):
         row = _text_row(f"{thread['time'] or ''}thread-0{thread['rest']}", expected=expected)
         if row:
@@ -148,7 +149,7 @@ def _text_words(words: list[str], gap: int) -> tuple[str, str, list[str]]:
 
 
 def further_share(line: str) -> float | None:
-    """A row with several metrics has its running percentage on the line of the last."""
+    """The running percentage, if the line continues the row above with a further metric."""
     if "#" not in line or not _TEXT_METRIC.match(line) or _THREAD_ROW.match(line):
         return None
     running = _RUNNING.search(line)
@@ -172,12 +173,13 @@ class CsvRows:
     """Finds the separator of each row, trying first those that the file has shown."""
 
     def __init__(self) -> None:
-        self._patterns: dict[str, _Patterns] = {}
+        # Each separator costs a compilation, so a file may try only so many.
+        self._tried: set[str] = set()
         self._separators: list[str] = []
 
     def adopt(self, layout: str) -> None:
         separator = layout.removesuffix(UNITLESS)
-        if separator in self._patterns and separator not in self._separators:
+        if separator in self._tried and separator not in self._separators:
             self._separators.append(separator)
 
     def known_row(self, line: str) -> Row | None:
@@ -195,11 +197,11 @@ class CsvRows:
         return None
 
     def _row(self, line: str, separator: str) -> Row | None:
-        if separator not in self._patterns:
-            if len(self._patterns) >= _SEPARATOR_LIMIT and separator not in _USUAL_SEPARATORS:
-                return None
-            self._patterns[separator] = _csv_patterns(separator)
-        patterns = self._patterns[separator]
+        is_known = separator in self._tried or separator in _USUAL_SEPARATORS
+        if not is_known and len(self._tried) >= _SEPARATOR_LIMIT:
+            return None
+        self._tried.add(separator)
+        patterns = _csv_patterns(separator)
         if match := patterns.row.match(line):
             row = _csv_row(match, separator)
         elif separator in _USUAL_SEPARATORS and (match := patterns.old_row.fullmatch(line)):
@@ -209,11 +211,11 @@ class CsvRows:
         return None if row.event in _UNITS else row
 
     def resembles(self, line: str, events: Container[str]) -> bool:
-        """Whether a line that is no row has a row's event, or its running time and percentage."""
+        """Whether an unreadable line looks like a damaged row, by its event or its percentage."""
         line = _unquoted(line)
         for separator in self._separators:
             fields = line.split(separator)
-            if len(fields) > 4 and not self._patterns[separator].metric.match(line):
+            if len(fields) > 4 and not _csv_patterns(separator).metric.match(line):
                 timed = any(a and _PERCENT.fullmatch(b) for a, b in pairwise(fields[3:]))
                 if timed or _has_counted_event(fields, events):
                     return True
@@ -232,8 +234,9 @@ def _unquoted(line: str) -> str:
     return line.replace('"', "").lstrip(" ")
 
 
+@lru_cache(maxsize=2 * _SEPARATOR_LIMIT)
 def _csv_patterns(separator: str) -> _Patterns:
-    """No field is quoted, and a comma may also be a decimal mark or part of an event's name."""
+    """Patterns for a row. perf quotes no field, even where it holds the separator."""
     s = re.escape(separator)
     start = (
         rf"(?:(?:(?P<time>\d{{1,9}}[.,]\d{{3,9}})|summary){s})?"

@@ -1,4 +1,4 @@
-"""Finds the whole number of which a pattern's group may hold only a part."""
+"""Widens a pattern's group to the whole number, as from "2.5" to "-2.5e+07"."""
 
 import re
 from dataclasses import dataclass
@@ -33,15 +33,21 @@ class Found:
     def after(self, at: int) -> str:
         return self.match.string[at : at + _CONTEXT].partition("\n")[0]
 
+    def run_over(self, pattern: re.Pattern[str], start: int, end: int) -> re.Match[str] | None:
+        """The match of `pattern`, on the same line, in which the span's last character lies."""
+        line = start - len(self.before(start)), end + len(self.after(end))
+        runs = pattern.finditer(self.match.string, *line)
+        return next((run for run in runs if run.start() < end <= run.end()), None)
+
     def demands(self, at: int) -> bool:
-        """Whether the pattern asks for the character at `at`, so that its author meant it."""
+        """Whether the pattern spells out the character at `at`, as a separator or a suffix."""
         same = self.still_matches(at, 1, "\xa7")
         if self.match.string[at] == " " and not self.match.start() <= at < self.match.end():
             return same is None  # (\S+) stops at any space.
         return not same
 
     def still_matches(self, at: int, length: int, instead: str) -> bool | None:
-        """With some text replaced: None if nothing matches, else whether the group is the same."""
+        """Match again with some text replaced: None for no match, else whether the group stays."""
         match = self.match
         start = max(match.start() - 2 * _CONTEXT, 0)
         rest = match.string[at + length : match.end() + 2 * _CONTEXT]
@@ -75,10 +81,8 @@ def _part(found: Found, whole: str, fix: str) -> InputError:
 
 
 def _with_digits(found: Found, start: int, end: int) -> tuple[int, int]:
-    """Take in the digits on either side, unless they are other fields."""
-    text, offset = found.match.string, start - len(found.before(start))
-    runs = _DIGITS.finditer(text, offset, end + _CONTEXT)
-    run = next((run for run in runs if run.end() >= end), None)
+    """Widen the span to the digits on either side, unless they are fields of their own."""
+    text, run = found.match.string, found.run_over(_DIGITS, start, end)
     if not run or (run.start() >= start and run.end() == end):
         return start, end
     left = run.start() if run.start() < start and not found.demands(start - 1) else start
@@ -102,9 +106,7 @@ def _with_digits(found: Found, start: int, end: int) -> tuple[int, int]:
 
 def _check_spaces(found: Found, start: int, end: int) -> None:
     """Refuse a part of "12 345", which may be one number or two."""
-    text, offset = found.match.string, start - len(found.before(start))
-    runs = _SPACED.finditer(text, offset, end + len(found.after(end)))
-    run = next((run for run in runs if run.start() < end <= run.end()), None)
+    run = found.run_over(_SPACED, start, end)
     if not run or not readings(run[0]) or _NUMBERED.search(found.before(run.start())):
         return
     spaces = [start - 1] * (run.start() < start) + [end] * (run.end() > end)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
@@ -20,13 +20,15 @@ from tracefleet_worker.parser.metrics.quantities.units import (
     TIME,
     Unit,
     factor,
+    splits,
     unit_of,
 )
 
 Search = Callable[[str], Iterable[re.Match[str]]]
 
+# How many matches are looked at to learn the decimal mark.
 _WITNESSES = 1000
-# A plain number after a label. Most are, and a median may read a million.
+# A plain number after a label skips the checks, since a median may read a million of them.
 _LABELLED = r"(?m)(?:^|(?<==)|(?<=[:=] )|(?<=[a-zA-Z]{4} ))\d{1,15}(?:\.\d{1,15})?"
 _WORD = r"[^\W\d_]+"
 _UNIT = re.compile(
@@ -44,11 +46,12 @@ _SETTLE = 'set decimal = "," on the metric if it marks decimals, or decimal = ".
 
 
 class MatchReader:
-    """Reads the matches of one metric in one log, which `search` looks through for clues."""
+    """Reads one metric's matches in one log. `search` finds other numbers in that log."""
 
     def __init__(self, spec: MetricSpec, search: Search) -> None:
         self._spec, self._search = spec, search
         self._unit = unit_of(spec.unit)
+        self._time_unit = self._unit if self._unit and self._unit.kind == TIME else None
         self._plain = re.compile(rf"{_LABELLED}(?= ?(?:{re.escape(spec.unit)})?\n)")
         # The first unit that was printed for a metric that declares none.
         self._printed: tuple[str, Unit] | None = None
@@ -69,6 +72,7 @@ class MatchReader:
         return value
 
     def _needs_no_choice(self, plain: str) -> bool:
+        """Whether a point in the number, if it has one, is surely a decimal point."""
         if self._spec.decimal or plain[-4:-3] != ".":
             return self._spec.decimal != ","
         return "," not in self._own_marks | self._other_marks
@@ -115,27 +119,25 @@ class MatchReader:
 
     def _duration(self, found: Found, start: int, end: int) -> Decimal | None:
         """The whole of a time such as 1m2.5s or 1:02.50, if the number is a field of one."""
-        text, line = found.match.string, (start - len(found.before(start)), end + 40)
-        terms = next((m for m in _TERMS.finditer(text, *line) if m.start() < end < m.end()), None)
-        if terms and (parts := _terms(terms)):
+        terms = found.run_over(_TERMS, start, end)
+        if terms and end < terms.end() and (parts := _terms(terms)):
             own = next((size for at, _, size in parts if at == start), None)
             is_last = parts[-1][0] == start
             # A pattern that spells out the seconds and takes the minutes wants the minutes.
             if own is None or (not is_last and found.match.end() > parts[-1][0]):
                 return None
             seconds = sum((amount * size for _, amount, size in parts), Decimal(0))
-            if self._unit and self._unit.kind == TIME:
-                return seconds / self._unit.size
+            if self._time_unit:
+                return seconds / self._time_unit.size
             if is_last:
                 return seconds / own
             raise InputError(f'the group holds part of {terms[0].strip()}; set unit = "s"')
-        clock = next((m for m in _CLOCK.finditer(text, *line) if m.start() < end <= m.end()), None)
-        return self._clock_time(found, clock, start, end) if clock else None
+        return self._clock_time(found, start, end)
 
-    def _clock_time(
-        self, found: Found, clock: re.Match[str], start: int, end: int
-    ) -> Decimal | None:
-        unit = self._unit if self._unit and self._unit.kind == TIME else None
+    def _clock_time(self, found: Found, start: int, end: int) -> Decimal | None:
+        if not (clock := found.run_over(_CLOCK, start, end)):
+            return None
+        unit = self._time_unit
         fields = [Decimal(field.replace(",", ".")) for field in clock[0].split(":")]
         is_last = end == clock.end()
         if not (unit or clock["fraction"] or len(fields) == 3):
@@ -156,7 +158,7 @@ class MatchReader:
         after = found.after(end)
         if not (printed := _UNIT.match(after)) or _LABEL.match(after):
             return None, None
-        if printed["name"] in ("m", "d") and not (self._unit and self._unit.kind == TIME):
+        if printed["name"] in ("m", "d") and not self._time_unit:
             return None, None
         return printed, unit_of(printed["name"])
 
@@ -182,7 +184,7 @@ class MatchReader:
         return Decimal(1)
 
     def _multiplied(self, found: Found, at: int, suffix: str, size: Decimal) -> Decimal:
-        """For 31.2k or 3 million."""
+        """The factor for a suffix that multiplies, as in 31.2k or 3 million."""
         declared, unit = self._spec.unit, self._unit
         if suffix in declared.lower().split() or declared.startswith(suffix):
             return Decimal(1)
@@ -204,13 +206,11 @@ class MatchReader:
 
     def _converted(self, found: Found, at: int, name: str, unit: Unit, target: Unit) -> Decimal:
         declared = self._spec.unit
-        # Many programs write MB for MiB, and some Mb for MB. A pattern that names it knows which.
+        # Many programs write MB for MiB. If the pattern spells out the unit, trust the metric's.
         same_letter = unit.kind == target.kind == DATA and unit.prefix[:1] == target.prefix[:1]
         misnamed = same_letter and unit.per == target.per and "i" not in unit.prefix
-        is_bits = unit.size / PREFIXES.get(unit.prefix, 1) != target.size / PREFIXES.get(
-            target.prefix, 1
-        )
-        if misnamed and not is_bits and _is_spelled_out(found, at, unit.prefix):
+        same_base = len({u.size / PREFIXES.get(u.prefix, 1) for u in (unit, target)}) == 1
+        if misnamed and same_base and _is_spelled_out(found, at, unit.prefix):
             return Decimal(1)
         # A count beside a time or a size is most often the next column's label.
         if unit.kind == COUNT != target.kind and not unit.per:
@@ -266,16 +266,7 @@ def _terms(terms: re.Match[str]) -> list[tuple[int, Decimal, Decimal]]:
 
 def _prefixed(printed: str, declared: str) -> Decimal:
     """The factor between units that are not in the table and differ by a prefix, as Mcells/s."""
-    for (one, first), (other, second) in (
-        (a, b) for a in _splits(printed) for b in _splits(declared)
-    ):
+    for (_, one, first), (_, other, second) in product(splits(printed), splits(declared)):
         if first == second and len(first) > 1:
             return one / other
     return Decimal(1)
-
-
-def _splits(name: str) -> list[tuple[Decimal, str]]:
-    prefixed = [
-        (size, name[len(p) :].strip()) for p, size in PREFIXES.items() if name.startswith(p)
-    ]
-    return [(Decimal(1), name), *prefixed]

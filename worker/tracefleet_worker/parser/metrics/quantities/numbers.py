@@ -14,12 +14,10 @@ _PLAIN = str.maketrans({"\u2212": "-", "\u066b": "."} | dict.fromkeys(GROUPERS, 
 
 
 def _notation(mark: str, groupers: str) -> re.Pattern[str]:
-    # Digits go in threes, in India in twos before the last three, and in China in fours.
-    groups = (
-        r"\d{1,3}(?P<a>G)\d{3}(?:(?P=a)\d{3})*|\d\d?(?:,\d\d)+,\d{3}|\d{1,4}(?:,\d{4}){2,}"
-        if mark == "."
-        else r"\d{1,3}(?P<a>G)\d{3}(?:(?P=a)\d{3})*"
-    ).replace("G", f"[{groupers}]")
+    groups = rf"\d{{1,3}}(?P<a>[{groupers}])\d{{3}}(?:(?P=a)\d{{3}})*"
+    if mark == ".":
+        # In India digits go in twos before the last three, and in China in fours.
+        groups += r"|\d\d?(?:,\d\d)+,\d{3}|\d{1,4}(?:,\d{4}){2,}"
     fraction = r"\.(?P<fraction>\d*)" if mark == "." else r",(?P<fraction>\d+)"
     return re.compile(
         rf"(?P<sign>[+-]?)(?=\.?\d)(?P<whole>(?!0)(?:{groups})|\d*)(?:{fraction})?"

@@ -30,16 +30,16 @@ _SECONDS = {
 }
 _COUNTED = "op|operation|req|request|item|it|iter|iteration|msg|message|event|row|tok|token|flop"
 _COUNTED += "|packet|pkt|txn|transaction|query|queries|call|sample|elem|element|cycle|io|hash"
-# Each is a base unit: its kind, its size, and the kind and size of what it is "per".
+# Each base unit's names, kind and size, and whether it is per second.
 _BASES = (
-    (r"B|(?i:bytes?)", DATA, "1", None),
-    (r"b|(?i:bits?)", DATA, "0.125", None),
-    (r"Bps", DATA, "1", TIME),
-    (r"bps", DATA, "0.125", TIME),
-    (r"(?i:iops|[tqrfp]ps|hz)|FLOPS", COUNT, "1", TIME),
-    (rf"(?i:(?:{_COUNTED})s?)", COUNT, "1", None),
-    (r"J|(?i:joules?)", "energy", "1", None),
-    (r"W|(?i:watts?)", "power", "1", None),
+    (r"B|(?i:bytes?)", DATA, "1", False),
+    (r"b|(?i:bits?)", DATA, "0.125", False),
+    (r"Bps", DATA, "1", True),
+    (r"bps", DATA, "0.125", True),
+    (r"(?i:iops|[tqrfp]ps|hz)|FLOPS", COUNT, "1", True),
+    (rf"(?i:(?:{_COUNTED})s?)", COUNT, "1", False),
+    (r"J|(?i:joules?)", "energy", "1", False),
+    (r"W|(?i:watts?)", "power", "1", False),
 )
 
 
@@ -72,22 +72,27 @@ def _simple(text: str) -> Unit | None:
         return Unit(TIME, seconds)
     if re.fullmatch(r"[kmgt]i?b", text):
         text = text[0].upper() + text[1:-1] + "B"
-    for prefix in ("", text[:2], text[:1]):
-        scale, base = PREFIXES.get(prefix) if prefix else Decimal(1), text[len(prefix) :].strip()
-        if scale and prefix and not base:
+    for prefix, scale, base in splits(text):
+        if prefix and not base:
             return Unit(COUNT, scale, prefix=prefix)
-        for names, kind, size, per in _BASES if scale else ():
-            if scale and re.fullmatch(names, base):
-                return Unit(kind, scale * Decimal(size), SECOND if per else None, prefix)
+        for names, kind, size, is_rate in _BASES:
+            if re.fullmatch(names, base):
+                return Unit(kind, scale * Decimal(size), SECOND if is_rate else None, prefix)
     if text in ("mW", "mJ"):
         return Unit("power" if text == "mW" else "energy", Decimal("0.001"), prefix="m")
     return None
 
 
+def splits(name: str) -> list[tuple[str, Decimal, str]]:
+    """Each way to read a name as a prefix, the prefix's size, and the rest; first with none."""
+    prefixes = [prefix for prefix in ("", name[:2], name[:1]) if not prefix or prefix in PREFIXES]
+    return [(p, PREFIXES.get(p, Decimal(1)), name[len(p) :].strip()) for p in prefixes]
+
+
 def factor(source: Unit, target: Unit) -> Decimal:
     """What a number in `source` is multiplied by to be in `target`.
 
-    Programs often leave the "per second" to a label, so it counts only where both have one.
+    Programs often print "per second" elsewhere, so `per` counts only if both units have it.
     """
     if source.kind != target.kind:
         raise InputError(f"one is a measure of {source.kind} and the other of {target.kind}")

@@ -1,4 +1,4 @@
-"""The store and the queue, each reached on first use: reading results needs no Redis."""
+"""The store and Redis. Each is connected on first use, so reading results needs no Redis."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING

@@ -36,7 +36,7 @@ class HostStatus:
             detail=row.detail,
             tags=row.advert.tags,
             offers=sorted(row.advert.offers),
-            session="BUSY" if row.run or row.obstacle.startswith("busy") else "IDLE",
+            session="BUSY" if row.run or (row.obstacle and row.obstacle.busy) else "IDLE",
             run=row.run,
             lease=row.lease is not None,
             unshipped=row.uploading,

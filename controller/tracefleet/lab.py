@@ -7,7 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from tracefleet.batches import closing, preview, retry, status, submission
+from tracefleet.batches import (
+    closing,
+    following,
+    preview,
+    reparse,
+    retry,
+    single_runs,
+    status,
+    submission,
+)
 from tracefleet.batches.preview import Preview
 from tracefleet.batches.progress import BatchStatus
 from tracefleet.batches.submission import Submission
@@ -93,7 +102,7 @@ class Lab(Results):
         found, number = batches.resolve_any(self._connections.store, batch)[:2]
         if number is not None:
             raise InputError(f"{batch} is a job; wait for its batch, {found}, or follow its log")
-        return status.wait(self._connections, found, seconds, on_progress)
+        return following.wait(self._connections, found, seconds, on_progress)
 
     def cancel(self, batch: str) -> BatchStatus:
         """Cancel a batch or a job. A running job stops, restores and is sealed as cancelled."""
@@ -119,24 +128,24 @@ class Lab(Results):
 
     def rerun(self, run: PathLike, *, host: str | None = None) -> Submission:
         """Queue a run's recorded plan as a new batch. `run` is an id or a directory."""
-        return retry.rerun(self._connections, os.fspath(run), host)
+        return single_runs.rerun(self._connections, os.fspath(run), host)
 
     def push(self, run: PathLike) -> Submission:
         """Send a run that was made by hand through the parser pool, as a batch of one."""
-        return retry.push(self._connections, Path(run))
+        return single_runs.push(self._connections, Path(run))
 
     def reparse(
         self, batch: str, *, on_progress: Callable[[int, int], object] | None = None
     ) -> int:
         """Have the pool judge a batch's bundles again, and wait; gives their number."""
-        return retry.reparse(self._connections, batch, on_progress or (lambda *_: None))
+        return reparse.reparse(self._connections, batch, on_progress or (lambda *_: None))
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[bytes]:
         """A job's output so far; with `follow`, until it ends."""
         batch, number = self._resolve(job)
         if number is None and batches.read_manifest(self._connections.store, batch).jobs > 1:
             raise InputError(f"{job} is a batch; name one of its jobs, as in {batch}.1")
-        return status.log(self._connections, batch, 1 if number is None else number, follow)
+        return following.log(self._connections, batch, number or 1, follow)
 
     def report(self, batch: str, *, by: str | None = None, baseline: str | None = None) -> str:
         """The dashboard's page of a batch, as HTML that needs no other file."""

@@ -1,6 +1,5 @@
 """What all commands share: data on stdout, errors on stderr, and the exit statuses."""
 
-import gc
 import io
 import json
 import os
@@ -112,10 +111,6 @@ def run(command: click.Command) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the locale cannot spell is no reason to lose the rest.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A command's start is mostly imports, whose objects are no garbage worth looking through.
-    gc.set_threshold(50_000)
-    # Else pydantic reads the metadata of every installed package to look for some.
+    # Otherwise pydantic reads every installed package's metadata to look for plug-ins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    status = exit_status(lambda: command.main(standalone_mode=False))
-    gc.freeze()
-    sys.exit(status)
+    sys.exit(exit_status(lambda: command.main(standalone_mode=False)))

@@ -1,4 +1,4 @@
-"""The one error family. Each member maps to an exit status and its message carries the remedy."""
+"""The errors that commands report. Each has an exit status, and its message says what to do."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -23,7 +23,7 @@ class UnreachableError(TracefleetError):
 
 
 class BusyError(TracefleetError):
-    """The host cannot be had now."""
+    """The host is in use or quarantined."""
 
     exit_status = 75
 

@@ -16,7 +16,7 @@ def job(batch: str, number: int) -> str:
 
 
 def new_run(batch: str, number: int) -> str:
-    """Also the attempt's random id. A run made by hand is job 1 of a batch of its own."""
+    """A new run's id, which names the attempt too. A run by hand is job 1 of a batch of its own."""
     return f"{job(batch, number)}.{secrets.token_hex(4)}"
 
 

@@ -31,25 +31,6 @@ def held_up(activity: str, error: BaseException, *, traceback: bool) -> None:
     _logger.warning(f"{activity} is held up", extra=fields, exc_info=error if traceback else None)
 
 
-class Outage:
-    """Logs a fault that is retried when it begins, when its kind changes and when it ends."""
-
-    def __init__(self, activity: str) -> None:
-        self._activity = activity
-        self._kind: type[Exception] | None = None
-        self.cause: str | None = None
-
-    def failed(self, error: Exception) -> None:
-        if self.cause is None or type(error) is not self._kind:
-            warning(f"{self._activity} is held up", error=str(error))
-        self.cause, self._kind = str(error), type(error)
-
-    def over(self) -> None:
-        if self.cause is not None:
-            info(f"{self._activity} goes on")
-        self.cause = None
-
-
 class _Formatter(logging.Formatter):
     def __init__(self, role: str, as_json: bool) -> None:
         super().__init__()

@@ -28,7 +28,7 @@ def need(program):
 
 def need_root():
     if os.geteuid() != 0:
-        pytest.skip("needs root, to act as a second user")
+        skip_or_fail("needs root, to act as a second user")
 
 
 def wait_for(condition, what=None, timeout=60):

@@ -3,9 +3,7 @@ import zstandard
 
 from tests.results.stores import put, run, write
 from tracefleet import InputError, Lab, UnreachableError
-from tracefleet.answers import snapshot
-from tracefleet.results import index, records
-from tracefleet.results.quick_reads import quick_reader
+from tracefleet.results import index, records, snapshots
 from tracefleet_shared.store import layout, open_store
 
 
@@ -99,26 +97,18 @@ def test_a_newer_format_is_refused(store, lab, batch):
 def test_a_snapshot_reads_only_what_is_new(store, lab, batch, monkeypatch):
     last = lab.verdicts(batch)[-1]
     store.delete(layout.verdict(last.job))
-    first = snapshot.take(store, batch)
-    assert snapshot.take(store, batch, first) is first
+    first = snapshots.take(store, batch)
+    assert snapshots.take(store, batch, first) is first
     write(store, last)
     keys = records_read(store, monkeypatch)
-    second = snapshot.take(store, batch, first)
+    second = snapshots.take(store, batch, first)
     assert keys == [layout.verdict(last.job)]
     assert (first.counts["pending"], second.counts["good"]) == (1, 12)
 
 
-def test_quick_reads_from_s3_agree_with_boto3(s3, monkeypatch):
+def test_many_records_are_read_from_s3_in_order(s3):
     store = open_store(s3.new_url() + "/a b+é")
     batch = put(store, [run(float(n)) for n in range(70)])
-    listing, keys = store.list(layout.verdicts(batch)), records_read(store, monkeypatch)
     with Lab(store_url=store.url) as lab:
         assert values(lab, batch) == list(range(70))
-    monkeypatch.setattr(store, "list", None)
-    with quick_reader(store, 1000) as reader:
-        assert reader.list(layout.verdicts(batch)) == listing
-        assert all(reader.get_all(list(listing)))
-        assert keys == []
-        assert list(reader.get_all(["verdicts/none"])) == [None]
-        assert keys == ["verdicts/none"]
     store.close()

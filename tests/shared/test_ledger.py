@@ -94,7 +94,7 @@ def test_a_silent_host_gets_no_work_until_it_has_shown_its_run_dead(ledger):
     assert ledger.fail_over("a") == lost.run
     again = b.take()
     assert (again.job.number, again.attempt) == (1, 2)
-    assert a.beat(lost.run, "").standing == "stale"
+    assert a.beat(lost.run, None).standing == "stale"
     assert a.take() is None
     assert not a.accept(lost.run, "late", "succeeded")
     assert a.acquire(a.take().run) > fence
@@ -157,7 +157,7 @@ def test_a_name_belongs_to_one_disk_while_its_worker_lives(ledger):
     assert not twin.register(first.advert, 60)
     first.fall_silent()
     assert twin.register(first.advert, 60)
-    assert first.beat(None, "").standing == "usurped"
+    assert first.beat(None, None).standing == "usurped"
 
 
 def test_a_newer_ledger_is_refused(ledger):

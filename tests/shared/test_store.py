@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.harness.machine import free_port
+from tests.harness.s3_faults import FaultyS3
 from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.evidence.seal import seal, verify
 from tracefleet_shared.store import MissingError, layout, open_store, runs
@@ -108,3 +109,15 @@ def test_a_wrong_address_is_bad_input(url):
     with pytest.raises(InputError, match="s3://bucket/prefix") as caught:
         open_store(url)
     assert "hush" not in str(caught.value)
+
+
+def test_a_store_with_no_keys_asks_no_metadata_address_and_sets_no_variable(s3, monkeypatch):
+    for name in ("AWS_EC2_METADATA_DISABLED", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with FaultyS3(s3) as stand_in:
+        asked = [stand_in.refuse(method, "", 404, "None") for method in ("GET", "PUT")]
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", stand_in.env["AWS_ENDPOINT_URL"])
+        before = dict(os.environ)
+        with pytest.raises(UnreachableError, match="needs keys"):
+            open_store(s3.new_url()).check()
+        assert (dict(os.environ), sum(fault.met for fault in asked)) == (before, 0)

@@ -1,19 +1,17 @@
-"""What tables, plots and comparisons need of a verdict, in a tenth of its memory."""
+"""What tables, plots and comparisons need of a verdict, and how they spell values."""
 
 import math
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.spec.syntax.fields import Scalar
 
 
 class Kind(NamedTuple):
-    """A metric, less its value."""
+    """What describes a metric, apart from its value."""
 
     unit: str
     better: Literal["higher", "lower"] | None
@@ -51,7 +49,7 @@ class Summary:
     @classmethod
     def of(cls, verdict: Verdict) -> "Summary":
         v, metrics = verdict, verdict.metrics.items()
-        made_by = [(key, v.versions[key]) for key in ("engine", "parser") if key in v.versions]
+        made_by = {key: v.versions[key] for key in ("engine", "parser") if key in v.versions}
         return cls(
             job=v.job or "",
             state=v.state,
@@ -59,7 +57,7 @@ class Summary:
             attempt=v.attempt,
             retry_of=v.retry_of,
             run=v.run,
-            host=v.host and sys.intern(v.host),
+            host=v.host,
             started=v.started,
             ended=v.ended,
             capture=v.capture,
@@ -74,12 +72,12 @@ class Summary:
             findings=tuple(finding.kind for finding in v.findings),
             params=v.params,
             metrics={
-                sys.intern(name): metric.value
+                name: metric.value
                 for name, metric in metrics
                 if metric.value is not None and math.isfinite(metric.value)
             },
-            kinds=_shared(tuple((n, Kind(m.unit, m.better, m.controlled)) for n, m in metrics)),
-            environment=_shared((*v.environment.items(), *made_by)),
+            kinds={name: Kind(m.unit, m.better, m.controlled) for name, m in metrics},
+            environment=v.environment | made_by,
             failed_gates=tuple(gate.name for gate in v.gates if gate.status == "fail"),
         )
 
@@ -99,11 +97,6 @@ class Summary:
         return f"analysis {self.analysis}"
 
 
-@lru_cache(maxsize=1024)
-def _shared(items: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
-    return dict(items)
-
-
 def varying(summaries: Sequence[Summary]) -> list[str]:
     """The parameters that do not have one value throughout."""
     first = summaries[0].params if summaries else {}
@@ -114,8 +107,8 @@ def varying(summaries: Sequence[Summary]) -> list[str]:
 def kinds_of(summaries: Iterable[Summary]) -> dict[str, Kind]:
     """Every metric; those with a better direction come first."""
     kinds: dict[str, Kind] = {}
-    for some in {id(summary.kinds): summary.kinds for summary in summaries}.values():
-        for name, kind in some.items():
+    for summary in summaries:
+        for name, kind in summary.kinds.items():
             kinds.setdefault(name, kind)
     return dict(sorted(kinds.items(), key=lambda item: item[1].better is None))
 

@@ -1,6 +1,4 @@
-"""Brings a batch to its end: enforces its deadline and records the jobs that have no run."""
-
-from collections.abc import Callable
+"""Enforces a batch's deadline, records its jobs that had no run, and closes it. Safe to race."""
 
 from tracefleet.batches.restore import restore_lost
 from tracefleet.batches.submission import replaced
@@ -15,7 +13,7 @@ _STEP = 500
 
 
 def settle_step(connections: Connections, batch: str) -> bool:
-    """Do a bounded amount of it; True if there may be more. Any number of callers may at once."""
+    """Expire overdue jobs and record one step of ended ones. Return True if more remain."""
     ledger = connections.ledger
     more = ledger.sweep(batch)
     if numbers := ledger.unrecorded(batch, _STEP):
@@ -52,11 +50,9 @@ def recounted(connections: Connections, row: BatchRow) -> BatchRow:
     return row.model_copy(update={"good": good, "replaced": retried})
 
 
-def settle(
-    connections: Connections, batch: str, on_step: Callable[[], object] = lambda: None
-) -> None:
+def settle(connections: Connections, batch: str) -> None:
     while settle_step(connections, batch):
-        on_step()
+        pass
 
 
 def _record(manifest: Manifest, job: Job, row: JobRow) -> Verdict:

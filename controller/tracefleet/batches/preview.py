@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from tracefleet.batches.submission import each_hosts
 from tracefleet.connections import Connections
 from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.rows import HostRow
 from tracefleet_shared.spec.batch import BatchFile, Case, check_size
 from tracefleet_shared.spec.plan import Plan, waits_for
@@ -46,13 +47,8 @@ def preview(connections: Connections, file: BatchFile) -> Preview:
     def planned(case: Case) -> PlannedCase:
         needs = together or case.needs
         if needs not in by_needs:
-            by_needs[needs] = [
-                host.name
-                for host in known or ()
-                if host.alive
-                and spec.hosts.matches(host.name, host.advert.tags)
-                and host.advert.offers.issuperset(needs)
-            ]
+            able = policy.eligible(spec.hosts, needs, known or ())
+            by_needs[needs] = [host.name for host in able if host.alive]
         return PlannedCase(case.params, case.plan, None if known is None else by_needs[needs])
 
     cases = [planned(case) for case in file.cases]

@@ -1,4 +1,4 @@
-"""How far a batch is, how long the rest may take, and why a job waits. Pure, given a view."""
+"""How far a batch is, how long the rest may take, and why a job waits. No I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -121,16 +121,14 @@ def _jobs_ahead(lane: Lane, view: View) -> int:
         if other := view.manifests.get(row.batch):
             older = other.operator == mine.operator and other.submitted < mine.submitted
             first = other.priority > mine.priority or (other.priority == mine.priority and older)
-            if first and any(other.hosts.matches(h.name, h.advert.tags) for h in eligible):
+            if first and policy.eligible(other.hosts, (), eligible):
                 ahead += row.queued
     return ahead
 
 
 def _why_none(lane: Lane, view: View) -> str:
     choice = view.manifests[lane.batch].hosts
-    hosts = [
-        h for h in view.hosts if lane.host in ("", h.name) and choice.matches(h.name, h.advert.tags)
-    ]
+    hosts = [h for h in policy.eligible(choice, (), view.hosts) if lane.host in ("", h.name)]
     if not hosts:
         names = [lane.host] if lane.host else choice.names
         wanted = [f"is named {' or '.join(names)}"] if names else []

@@ -1,27 +1,19 @@
-"""Reads a batch's or a job's status and log from the ledger, or from the store once it expired."""
+"""A batch's or a job's status: from the ledger, or from the store once Redis has dropped it."""
 
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from tracefleet.batches import progress
-from tracefleet.batches.closing import recounted, settle_step
+from tracefleet.batches.closing import recounted
 from tracefleet.batches.progress import BatchStatus, JobStatus, View
 from tracefleet.batches.submission import replaced
 from tracefleet.connections import Connections
-from tracefleet.results.records import job_in, read_records
+from tracefleet.results.records import read_records, read_verdict
 from tracefleet_shared import ids
-from tracefleet_shared.errors import InputError, UnreachableError
-from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.queue import signals
+from tracefleet_shared.errors import InputError
 from tracefleet_shared.queue.rows import FINAL_STATES
-from tracefleet_shared.store import batches, layout
-
-# How long a wait sits an outage out: at its start, and once it has had an answer.
-_FIRST_SECONDS, _OUTAGE_SECONDS = 5.0, 60.0
-_REPORT_SECONDS = 0.25
+from tracefleet_shared.store import batches
 
 
 def view(connections: Connections, *also: str) -> View:
@@ -97,11 +89,6 @@ def _stored_status(connections: Connections, batch: str) -> BatchStatus:
     )
 
 
-def _record(connections: Connections, job: str) -> Verdict | None:
-    stored = connections.store.get(key := layout.verdict(job))
-    return Verdict.decode(stored, key) if stored else None
-
-
 def _job_status(connections: Connections, batch: str, number: int, seen: View) -> JobStatus:
     name = ids.job(batch, number)
     for job, row in connections.ledger.jobs(batch, [number]) if batch in seen.manifests else []:
@@ -109,71 +96,9 @@ def _job_status(connections: Connections, batch: str, number: int, seen: View) -
         if row.state == "queued" and (lane := connections.ledger.lane_of(batch, number)):
             reason = progress.why_waiting(lane, seen, job.number - lane.head)
         return JobStatus(name, row.state, row.host, row.run, row.attempts or None, reason)
-    if record := _record(connections, name):
-        return JobStatus(name, record.state, record.host, record.run, record.attempt, record.reason)
-    job_in(batches.read_jobs(connections.store, batch), batch, number)
-    return JobStatus(name, "lost")
-
-
-def wait(
-    connections: Connections,
-    batch: str,
-    timeout: float,
-    on_progress: Callable[[BatchStatus], object] | None,
-) -> BatchStatus:
-    started = time.monotonic()
-    report_at, give_up = 0.0, started + _FIRST_SECONDS
-    while True:
-        now = time.monotonic()
-        try:
-            row = connections.ledger.batch(batch)
-            over = row is None or not row.unfinished
-            # With no controller running, deadlines and records are still seen to.
-            if (
-                row
-                and (over or now >= report_at)
-                and not row.closed
-                and settle_step(connections, batch)
-            ):
-                continue
-            if over or now - started >= timeout:
-                return status(connections, batch)
-            if now >= report_at:
-                report_at = now + _REPORT_SECONDS
-                if on_progress:
-                    on_progress(status(connections, batch))
-            give_up = max(min(now + _OUTAGE_SECONDS, started + timeout), now + _FIRST_SECONDS)
-        except UnreachableError:
-            if time.monotonic() > give_up:
-                raise
-        time.sleep(min(0.01 + (now - started) / 200, 0.5))
-
-
-def log(connections: Connections, batch: str, number: int, follow: bool) -> Iterator[bytes]:
-    """A running job's log comes from its host, which sends none in a measured window."""
-    name, offset, run = ids.job(batch, number), 0, None
-    while not (record := _record(connections, name)):
-        found = connections.ledger.jobs(batch, [number])
-        if not found:
-            raise InputError(f"the job {name} has no log: the lab does not know it")
-        row, data = found[0][1], b""
-        if row.state in ("cancelled", "abandoned") and not row.seal:
-            return
-        if (
-            row.state == "running"
-            and row.run
-            and row.host
-            and not connections.ledger.leased(row.host)
-        ):
-            offset, run = (offset if row.run == run else 0), row.run
-            data = signals.ask_for_log(connections.ledger.connection, row.host, run, offset)
-            offset += len(data)
-            yield data
-        if not data and not follow:
-            return
-        time.sleep(0 if data else 0.3)
-    tail = (connections.store.get(layout.log(record.run)) if record.run else None) or b""
-    unseen = (record.log_bytes or 0) - (offset if record.run == run else 0)
-    if unseen > len(tail):
-        yield f"[{unseen - len(tail):,} bytes are left out; `tracefleet fetch` gets all]\n".encode()
-    yield tail[max(len(tail) - unseen, 0) :]
+    verdict = read_verdict(connections.store, batch, number)
+    if verdict.state == "pending":
+        return JobStatus(name, "lost")
+    return JobStatus(
+        name, verdict.state, verdict.host, verdict.run, verdict.attempt, verdict.reason
+    )

@@ -15,6 +15,7 @@ from tracefleet.results.records import read_records
 from tracefleet_shared import features, ids
 from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.rows import HostRow
 from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.batch import BatchFile
@@ -37,13 +38,7 @@ def each_hosts(file: BatchFile, hosts: Sequence[HostRow]) -> list[str]:
     choice, needs = file.spec.hosts, file.needs
     if choice.names and not choice.tags:
         return sorted(set(choice.names))
-    return [
-        host.name
-        for host in hosts
-        if choice.matches(host.name, host.advert.tags)
-        and host.advert.offers.issuperset(needs)
-        and (host.alive or choice.names)
-    ]
+    return [h.name for h in policy.eligible(choice, needs, hosts) if h.alive or choice.names]
 
 
 def submit(connections: Connections, file: BatchFile, key: str | None) -> Submission:
@@ -183,7 +178,5 @@ def queue_missing(
 def wake_hosts(connections: Connections, manifest: Manifest) -> None:
     # The jobs are queued either way, and a host's next heartbeat finds them.
     with suppress(UnreachableError):
-        hosts = (host for host in connections.ledger.hosts() if host.alive)
-        connections.messages.wake(
-            h.name for h in hosts if manifest.hosts.matches(h.name, h.advert.tags)
-        )
+        hosts = policy.eligible(manifest.hosts, (), connections.ledger.hosts())
+        connections.messages.wake(host.name for host in hosts if host.alive)

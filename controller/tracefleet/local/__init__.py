@@ -1,4 +1,4 @@
-"""A whole lab on this machine. A supervisor process runs it; this is the side that starts one."""
+"""Starts and stops a whole lab on this machine, which a supervisor process runs."""
 
 import json
 import subprocess

@@ -12,7 +12,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ import psutil
 from tracefleet import local
 from tracefleet.local import Recipe, Running
 from tracefleet_shared.console import stop_on
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import BusyError, InputError, TracefleetError, UnreachableError
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.ledger import Ledger
@@ -163,8 +163,8 @@ class Supervisor:
         local.processes_path(self._folder).write_text(json.dumps(started))
 
     def _until(self, ready: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while time.monotonic() < deadline and not self._stop.is_set():
+        deadline = Deadline(_START_SECONDS)
+        while not deadline.passed() and not self._stop.is_set():
             for member in self._members:
                 if member.process.poll() is not None:
                     said = self._log(member.name).read_text(errors="replace").strip()[-600:]

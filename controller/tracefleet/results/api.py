@@ -1,4 +1,4 @@
-"""What the store alone tells. Nothing here needs Redis or writes to the store."""
+"""The methods of `Lab` that read results. None needs Redis or writes to the store."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -35,8 +35,7 @@ class Results:
     def batches(self, limit: int | None = None) -> list[StoredBatch]:
         """The store's batches, newest first: all of them, or the newest `limit`."""
         store = self._connections.store
-        newest = catalogue.newest_first(store)[:limit]
-        return list(store.each(catalogue.Catalogue(store).describe, newest))
+        return catalogue.described(store, catalogue.newest_first(store)[:limit])
 
     def verdicts(self, batch: str, **filters: Unpack[Filters]) -> list[Verdict]:
         """One entry for each job of a batch, in order; a job that has no record is `pending`.
@@ -58,8 +57,7 @@ class Results:
         if number is None:
             verdicts = records.each_verdict(store, manifest, jobs)
         else:
-            job = records.job_in(jobs, found, number)
-            verdicts = iter([records.read_verdict(store, manifest, job)])
+            verdicts = iter([records.read_verdict(store, found, number)])
         kept = (v for v in verdicts if not selection.narrows or selection.matches(Summary.of(v)))
         return _Listing(manifest, jobs, kept)
 

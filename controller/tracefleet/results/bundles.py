@@ -1,4 +1,4 @@
-"""Gets runs back from the store and checks them: `fetch` keeps them, and `audit` does not."""
+"""Downloads runs and checks them against their seals: `fetch` keeps them, `audit` does not."""
 
 import os
 import tempfile
@@ -34,7 +34,7 @@ class Checked:
 
     @property
     def ok(self) -> bool:
-        """A job that never had a run has lost nothing."""
+        """True if the run is intact, or the job never had one."""
         return self.status in ("intact", "no run")
 
 

@@ -1,8 +1,13 @@
 """The batches that a store holds."""
 
+import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
+
+from cachetools import LRUCache, cached
 
 from tracefleet.results import records
 from tracefleet_shared.errors import InputError
@@ -36,43 +41,38 @@ def newest_first(store: Store) -> list[str]:
     return sorted(batches.batch_ids(store), key=lambda b: times.get(b, "9"), reverse=True)
 
 
-class Catalogue:
-    """Counts a batch's records again only when they have changed."""
+def described(store: Store, listed: Sequence[str]) -> list[StoredBatch]:
+    return list(store.each(partial(_describe, store), listed))
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._counted: dict[str, tuple[int, StoredBatch]] = {}
 
-    def describe(self, batch: str) -> StoredBatch:
-        try:
-            return self._describe(batch)
-        except InputError as error:
-            return StoredBatch(batch, problem=str(error))
+def _describe(store: Store, batch: str) -> StoredBatch:
+    try:
+        tags = frozenset(records.list_tags(store, batch).items())
+        return _counted(store, batch, len(batches.read_jobs(store, batch)), tags)
+    except InputError as error:
+        return StoredBatch(batch, problem=str(error))
 
-    def _describe(self, batch: str) -> StoredBatch:
-        store = self._store
-        manifest = batches.read_manifest(store, batch)
-        tags = records.list_tags(store, batch, manifest.jobs)
-        jobs = len(batches.read_jobs(store, batch))
-        mark = hash((jobs, frozenset(tags.items())))
-        if (known := self._counted.get(batch)) and known[0] == mark:
-            return known[1]
-        tags = {number: tag for number, tag in tags.items() if number <= jobs}
-        counts = Counter[str]()
-        for record in records.each_record(store, batch, tags):
-            counts["good"] += record.verdict.good
-            counts["simulated"] += record.verdict.simulated
-        found = StoredBatch(
-            batch=batch,
-            name=manifest.name,
-            template=manifest.template_name,
-            operator=manifest.operator,
-            submitted=manifest.submitted,
-            labels=manifest.labels,
-            jobs=jobs,
-            pending=jobs - len(tags),
-            good=counts["good"],
-            simulated=bool(counts["simulated"]),
-        )
-        self._counted[batch] = mark, found
-        return found
+
+# The dashboard asks every few seconds, and records are read again only when they have changed.
+@cached(
+    LRUCache(1024),
+    key=lambda store, batch, jobs, tags: (store.url, batch, jobs, hash(tags)),
+    lock=threading.Lock(),
+)
+def _counted(store: Store, batch: str, jobs: int, tags: frozenset[tuple[int, str]]) -> StoredBatch:
+    manifest, counts = batches.read_manifest(store, batch), Counter[str]()
+    known = {number: tag for number, tag in tags if number <= jobs}
+    for record in records.each_record(store, batch, known):
+        counts.update(good=record.verdict.good, simulated=record.verdict.simulated)
+    return StoredBatch(
+        batch=batch,
+        name=manifest.name,
+        template=manifest.template_name,
+        operator=manifest.operator,
+        submitted=manifest.submitted,
+        labels=manifest.labels,
+        jobs=jobs,
+        pending=jobs - len(known),
+        good=int(counts["good"]),
+        simulated=bool(counts["simulated"]),
+    )

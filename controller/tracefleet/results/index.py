@@ -47,7 +47,7 @@ def _entries(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
 
 
 class Index:
-    """Answers questions that come in job order, with one line in memory."""
+    """Looks records up in rising job order, with one line in memory at a time."""
 
     def __init__(self, data: bytes) -> None:
         self._entries = _entries(data)

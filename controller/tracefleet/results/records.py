@@ -1,4 +1,4 @@
-"""A batch's verdict records, read from the store alone."""
+"""The one reader of stored verdicts. A damaged record becomes a verdict that says so."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tracefleet.results import index
-from tracefleet.results.quick_reads import QuickReader, quick_reader
 from tracefleet_shared import ids
 from tracefleet_shared.errors import TracefleetError
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.spec.manifest import Job, Manifest
-from tracefleet_shared.store import MissingError, Store, layout
+from tracefleet_shared.store import MissingError, Store, batches, layout
 from tracefleet_shared.stored import DamagedError
 
 _STEP = 512
@@ -29,7 +28,7 @@ class Record(NamedTuple):
     damaged: bool
 
 
-def decode(batch: str, number: int, tag: str, data: bytes) -> Record:
+def _decode(batch: str, number: int, tag: str, data: bytes) -> Record:
     """Raises only for a record of a newer format."""
     job = ids.job(batch, number)
     try:
@@ -44,13 +43,17 @@ def decode(batch: str, number: int, tag: str, data: bytes) -> Record:
     return Record(number, tag, data, verdict, False)
 
 
-def list_tags(store: Store, batch: str, jobs: int = 0) -> dict[int, str]:
-    """By job number, a tag that changes with the job's record. `jobs` is a hint of how many."""
+def list_tags(store: Store, batch: str) -> dict[int, str]:
+    """By job number, a tag that changes whenever the job's record does."""
     name = re.compile(rf"{layout.verdicts(batch)}{batch}\.([1-9][0-9]{{0,8}})\.json")
-    # A listing gives a thousand objects a request.
-    with quick_reader(store, jobs // 16) as reader:
-        listing = reader.list(layout.verdicts(batch))
+    listing = store.list(layout.verdicts(batch))
     return {int(match[1]): tag for key, tag in listing.items() if (match := name.fullmatch(key))}
+
+
+def read_record(store: Store, batch: str, number: int, tag: str = "") -> Record | None:
+    """None while the job has not finished."""
+    data = store.get(layout.verdict(ids.job(batch, number)))
+    return None if data is None else _decode(batch, number, tag, data)
 
 
 def each_record(
@@ -62,29 +65,16 @@ def each_record(
         with suppress(TracefleetError):
             stored = store.get(layout.index(batch))
     copies, listed = index.Index(stored or b""), sorted(tags.items())
-    with quick_reader(store, len(listed)) as reader:
-        for start in range(0, len(listed), _STEP):
-            yield from _some_records(reader, copies, batch, listed[start : start + _STEP])
-
-
-def _some_records(
-    reader: QuickReader, copies: index.Index, batch: str, listed: Sequence[tuple[int, str]]
-) -> Iterator[Record]:
-    def key(number: int) -> str:
-        return layout.verdict(ids.job(batch, number))
-
-    found = {number: copies.copy_of(number, tag) for number, tag in listed}
-    rest = [number for number, copy in found.items() if not copy]
-    found.update(zip(rest, reader.get_all([*map(key, rest)]), strict=True))
-    # Decoded one at a time: many verdicts alive at once keep the garbage collector busy.
-    for number, tag in listed:
-        if (data := found[number]) is None:
-            continue
-        record = decode(batch, number, tag, data)
-        if record.damaged and number not in rest:
-            yield from _some_records(reader, index.Index(b""), batch, [(number, tag)])
-        else:
-            yield record
+    for start in range(0, len(listed), _STEP):
+        some, found = listed[start : start + _STEP], dict[int, Record | None]()
+        for number, tag in some:
+            if copy := copies.copy_of(number, tag):
+                record = _decode(batch, number, tag, copy)
+                found |= {} if record.damaged else {number: record}
+        rest = [number for number, _ in some if number not in found]
+        read = store.each(lambda number: read_record(store, batch, number, tags[number]), rest)
+        found.update(zip(rest, read, strict=True))
+        yield from filter(None, (found[number] for number, _ in some))
 
 
 def read_records(store: Store, batch: str) -> dict[int, Verdict]:
@@ -92,7 +82,7 @@ def read_records(store: Store, batch: str) -> dict[int, Verdict]:
     return {r.number: r.verdict for r in each_record(store, batch, list_tags(store, batch))}
 
 
-def verdict_of(manifest: Manifest, job: Job, record: Record | None) -> Verdict:
+def _verdict_of(manifest: Manifest, job: Job, record: Record | None) -> Verdict:
     if record is None:
         return Verdict.without_run(manifest, job, "pending", _PENDING)
     if record.damaged:
@@ -100,10 +90,13 @@ def verdict_of(manifest: Manifest, job: Job, record: Record | None) -> Verdict:
     return record.verdict
 
 
-def read_verdict(store: Store, manifest: Manifest, job: Job) -> Verdict:
-    data = store.get(layout.verdict(ids.job(manifest.batch, job.number)))
-    record = None if data is None else decode(manifest.batch, job.number, "", data)
-    return verdict_of(manifest, job, record)
+def read_verdict(store: Store, batch: str, number: int) -> Verdict:
+    """A job's verdict, `pending` if it has none; MissingError if the batch has no such job."""
+    record = read_record(store, batch, number)
+    if record and not record.damaged:
+        return record.verdict
+    job = job_in(batches.read_jobs(store, batch), batch, number)
+    return _verdict_of(batches.read_manifest(store, batch), job, record)
 
 
 def each_verdict(
@@ -111,27 +104,27 @@ def each_verdict(
 ) -> Iterator[Verdict]:
     """One for each of `jobs`, which are in order, whether it has a record or not."""
     if tags is None:
-        tags = list_tags(store, manifest.batch, len(jobs))
+        tags = list_tags(store, manifest.batch)
     wanted = {job.number: tags[job.number] for job in jobs if job.number in tags}
     records = each_record(store, manifest.batch, wanted)
     record = next(records, None)
     for job in jobs:
         if record and record.number == job.number:
-            yield verdict_of(manifest, job, record)
+            yield _verdict_of(manifest, job, record)
             record = next(records, None)
         else:
-            yield verdict_of(manifest, job, None)
+            yield _verdict_of(manifest, job, None)
 
 
 def refresh_index(store: Store, batch: str) -> None:
-    """Called as a batch grows and ends. Nothing depends on the index, so this never fails."""
+    """Write the batch's index again. It is only a cache, so a failure is ignored."""
     with suppress(TracefleetError):
         if len(tags := list_tags(store, batch)) <= _FEW:
             return
         whole = (record for record in each_record(store, batch, tags) if not record.damaged)
         data = index.encode((record.number, record.tag, record.data) for record in whole)
         # A record that changed meanwhile might stand under the tag of its earlier content.
-        if tags.items() <= list_tags(store, batch, len(tags)).items():
+        if tags.items() <= list_tags(store, batch).items():
             store.replace(layout.index(batch), data)
 
 

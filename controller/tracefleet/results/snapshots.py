@@ -7,10 +7,10 @@ from tracefleet_shared.store import Store, batches, layout
 
 
 def take(store: Store, batch: str, earlier: Snapshot | None = None) -> Snapshot:
-    """Reads only what has changed since `earlier`, and gives that itself if nothing has."""
+    """Read what has changed since `earlier`. If nothing has, return `earlier` itself."""
     manifest = earlier.manifest if earlier else batches.read_manifest(store, batch)
     job_lists = store.list(layout.job_lists(batch))
-    tags = records.list_tags(store, batch, manifest.jobs)
+    tags = records.list_tags(store, batch)
     if earlier and earlier.job_lists == job_lists:
         if earlier.tags == tags:
             return earlier

@@ -1,4 +1,4 @@
-"""The controller: it mends what faults left undone. Work goes on without it, and two may run."""
+"""Fails silent hosts over, resends lost messages and closes batches. Two may run, or none."""
 
 import threading
 import time
@@ -9,12 +9,13 @@ from tracefleet.batches.closing import settle_step
 from tracefleet.connections import Connections
 from tracefleet.results.records import refresh_index
 from tracefleet_shared import logs
-from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
+from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.messages import PARSER_QUEUE
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
 from tracefleet_shared.queue.rows import HostRow, Lane
+from tracefleet_shared.retry import persist
 
 PERIOD = 0.5
 _INDEX_STEP = 500
@@ -23,7 +24,7 @@ _STALL_SECONDS = 1.0
 
 
 class Contact:
-    """For how long Redis has been in reach without a break. Before that, silence proves nothing."""
+    """How long Redis has answered without a break. A host's silence counts only in that time."""
 
     def __init__(self) -> None:
         self._server: str | None = None
@@ -120,7 +121,7 @@ class Reconciler:
         self._connections.messages.wake(sorted(due))
 
     def _resend_parses(self) -> None:
-        # While messages wait, the pool is behind rather than uninformed.
+        # Resend only when the queue is empty; a backlog means that nothing was lost.
         if not self._connections.messages.waiting([PARSER_QUEUE])[0]:
             for job in self._connections.ledger.overdue_parses(HOLD_SECONDS / 3):
                 self._connections.messages.parse(job)
@@ -131,7 +132,7 @@ class Reconciler:
         rows = ledger.batches(ledger.open_batches())
         self._indexed = {row.batch: before.get(row.batch, 0) for row in rows}
         for row in rows:
-            recorded = sum(row.counts.values()) - row.unfinished - row.unrecorded
+            recorded = row.jobs - row.unfinished - row.unrecorded
             if recorded - self._indexed[row.batch] >= max(_INDEX_STEP, recorded // 10):
                 refresh_index(self._connections.store, row.batch)
                 self._indexed[row.batch] = recorded
@@ -152,14 +153,11 @@ class Reconciler:
 
 
 def _repeat(step: Callable[[], bool | None], activity: str, stop: threading.Event) -> None:
-    outage = logs.Outage(activity)
-    while not stop.is_set():
-        more: bool | None = False
-        try:
-            more = step()
-            outage.over()
-        except Exception as error:
-            if not isinstance(error, TracefleetError) and not outage.cause:
-                logs.exception(f"{activity} failed")
-            outage.failed(error)
-        stop.wait(0 if more else PERIOD)
+    """Call `step` every PERIOD, or at once when it returns True, until `stop` is set."""
+    # `persist` gives up only once `stop` is set.
+    with suppress(Exception):
+        while not stop.is_set():
+            more = persist(
+                step, activity, on=Exception, until=stop.is_set, longest=PERIOD, sleep=stop.wait
+            )
+            stop.wait(0 if more else PERIOD)

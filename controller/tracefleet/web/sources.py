@@ -46,7 +46,6 @@ class _Studied:
 class Sources:
     def __init__(self, connections: Connections) -> None:
         self._connections, self._patience = connections, PAGE
-        self._catalogue: catalogue.Catalogue | None = None
         self._live = Kept[Live]("Redis", lambda _: read_live(connections), 1)
         self._reachable = Kept[object](_STORE, lambda _: self._store.list("check/"), 2)
         self._listings = Shelf[Listing](_STORE, 16, 2)
@@ -73,10 +72,9 @@ class Sources:
 
     def listing(self, page: int) -> Answer[Listing]:
         def read(_: object) -> Listing:
-            self._catalogue = self._catalogue or catalogue.Catalogue(self._store)
             every = catalogue.newest_first(self._store)
             shown = every[(page - 1) * BATCHES_A_PAGE : page * BATCHES_A_PAGE]
-            return Listing(len(every), list(self._store.each(self._catalogue.describe, shown)))
+            return Listing(len(every), catalogue.described(self._store, shown))
 
         return self._listings.at(page, read).get(self._patience)
 
@@ -121,13 +119,7 @@ class Sources:
         batch, number, _ = batches.resolve_any(store, reference)
         if number is None:
             raise MissingError(f"{reference} is a batch; its first job is {batch}.1")
-        data = store.get(layout.verdict(ids.job(batch, number)))
-        record = None if data is None else records.decode(batch, number, "", data)
-        if record and not record.damaged:
-            verdict = record.verdict
-        else:
-            job = records.job_in(batches.read_jobs(store, batch), batch, number)
-            verdict = records.verdict_of(batches.read_manifest(store, batch), job, record)
+        verdict = records.read_verdict(store, batch, number)
         if not verdict.run:
             return JobDetails(verdict, None, False)
         log = store.get(layout.log(verdict.run), _FILE_LIMIT)

@@ -1,7 +1,6 @@
-"""The line to Redis: timeouts, failover, the ledger's script, and errors that name no password."""
+"""The connection to Redis: timeouts, failover, the ledger's script, and its errors."""
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import redis
 from redis import exceptions
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import TracefleetError, UnreachableError
 from tracefleet_shared.queue.address import Address
 from tracefleet_shared.settings import without_password
@@ -80,7 +80,7 @@ class Connection:
         # The stubs make every reply "a value or an awaitable".
         self.redis: Any = redis.Redis.from_pool(redis.ConnectionPool(**options))
         self._script = self.redis.register_script(_script())
-        self._ask_role_at = time.monotonic() + _ROLE_SECONDS
+        self._role_known = Deadline(_ROLE_SECONDS)
 
     def close(self) -> None:
         self.redis.close()
@@ -128,8 +128,8 @@ class Connection:
 
     def _leave_a_replica(self) -> None:
         """A replica refuses no read, and one that has lost its primary gives stale answers."""
-        if (now := time.monotonic()) >= self._ask_role_at:
-            self._ask_role_at = now + _ROLE_SECONDS
+        if self._role_known.passed():
+            self._role_known = Deadline(_ROLE_SECONDS)
             if (self.optional("INFO", "replication") or {}).get("role") == "slave":
                 self._reconnect()
 

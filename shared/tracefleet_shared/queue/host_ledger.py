@@ -6,7 +6,7 @@ from typing import Literal
 
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.ledger import Ledger
-from tracefleet_shared.queue.rows import Advert, Lane, Standing
+from tracefleet_shared.queue.rows import Advert, Lane, Obstacle, Standing
 from tracefleet_shared.spec.manifest import Job
 
 Release = Literal["free", "counted", "broken", "unfit", "lacking", "hopeless"]
@@ -47,9 +47,10 @@ class HostLedger(Ledger):
     def leave(self) -> None:
         self._run("leave", self.host, self._identity)
 
-    def beat(self, run: str | None, obstacle: str, shipping: str = "") -> Beat:
+    def beat(self, run: str | None, obstacle: Obstacle | None, shipping: str = "") -> Beat:
         wall = round(time.time() * 1000)
-        answer = self._run("beat", self.host, self._identity, obstacle, wall, run or "", shipping)
+        said = str(obstacle or "")
+        answer = self._run("beat", self.host, self._identity, said, wall, run or "", shipping)
         return Beat(answer[0], answer[1], bool(answer[2]), bool(answer[3]))
 
     def release_groups(self) -> None:

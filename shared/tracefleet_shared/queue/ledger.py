@@ -1,9 +1,10 @@
-"""The ledger as operators and the reconciler use it. Hosts and parsers add their own moves."""
+"""The ledger's operations for operators and the reconciler. Subclasses add those of workers."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
 from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
@@ -37,7 +38,8 @@ class Ledger:
         """Write a part's jobs, whose encodings are `lines`, where no host sees them yet."""
         run, batch = self.connection.run, manifest.batch
         for step in policy.in_steps(lines):
-            run("stage_jobs", batch, part, b"\n".join(lines[step]))
+            pairs = zip((b"%d" % job.number for job in jobs[step]), lines[step], strict=True)
+            run("stage_jobs", batch, part, *chain.from_iterable(pairs))
         lanes = policy.lanes_of(manifest, part, jobs)
         for lane, ranges in lanes.items():
             texts = [f"{numbers.start}:{numbers[-1]}" for numbers in ranges]
@@ -110,7 +112,7 @@ class Ledger:
         return list(self.connection.one("ZREVRANGE", "tf:closed", 0, most - 1))
 
     def batches(self, batches: Sequence[str]) -> list[BatchRow]:
-        """Those of `batches` that the ledger knows."""
+        """The rows of `batches`, leaving out any that the ledger does not know."""
         # Counts first: a job that ends in between then shows as unfinished, or as unrecorded.
         answers = self.connection.read(
             *(("HMGET", f"tf:batch:{batch}", *_BATCH_FIELDS) for batch in batches),
@@ -156,7 +158,7 @@ class Ledger:
         return None
 
     def cancel_job(self, batch: str, number: int, reason: str) -> JobState | Literal["unknown"]:
-        """Gives the state that the job was in."""
+        """Cancel a job, and return the state that it was in."""
         state: JobState = self.connection.run("cancel_job", batch, number, reason)
         return state
 
@@ -184,7 +186,7 @@ class Ledger:
         return bool(self.connection.run("recount", before.batch, *was, good, replaced))
 
     def close(self, batch: str) -> bool:
-        """True for the one caller that finds the batch newly finished and recorded."""
+        """Close the batch if every job is finished and recorded. True if this call did."""
         return bool(self.connection.run("close", batch))
 
     def expire(self, seconds: float) -> list[str]:
@@ -238,7 +240,7 @@ class Ledger:
         return [TimelineEntry.model_validate_json(entry) for entry in entries]
 
     def overdue_parses(self, seconds: float) -> list[str]:
-        """Jobs that no parser holds; they are not given again for `seconds`."""
+        """Jobs that wait for a parser and that none holds. Each is listed once in `seconds`."""
         return list(self.connection.run("overdue_parses", seconds))
 
     def parsers(self) -> dict[str, str]:

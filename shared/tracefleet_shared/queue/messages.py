@@ -162,7 +162,7 @@ class Messages:
         return self._connection.read(*(("LLEN", _PREFIX + queue) for queue in queues))
 
     def wake(self, hosts: Iterable[str]) -> None:
-        """Those that have no message waiting already."""
+        """Send each host a message, unless one already waits for it."""
         queues = [host_queue(host) for host in hosts]
         for queue, waiting in zip(queues, self.waiting(queues), strict=True):
             if not waiting:

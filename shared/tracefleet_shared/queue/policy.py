@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tracefleet_shared.queue.rows import Advert, Lane, Standing
-from tracefleet_shared.spec.manifest import Job, Manifest
+from tracefleet_shared.queue.rows import Advert, HostRow, Lane, Standing
+from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
+
+
+def can_run(choice: HostChoice, needs: Iterable[str], host: str, advert: Advert) -> bool:
+    """Whether a batch wants this host, and the host has all that a job needs."""
+    return choice.matches(host, advert.tags) and advert.offers.issuperset(needs)
 
 
 def suits(lane: Lane, manifest: Manifest, host: str, advert: Advert) -> bool:
-    return (
-        lane.host in ("", host)
-        and host not in lane.avoid
-        and manifest.hosts.matches(host, advert.tags)
-        and advert.offers.issuperset(lane.needs)
-    )
+    """Whether the host may claim from the lane."""
+    allowed = lane.host in ("", host) and host not in lane.avoid
+    return allowed and can_run(manifest.hosts, lane.needs, host, advert)
+
+
+def eligible(choice: HostChoice, needs: Sequence[str], hosts: Iterable[HostRow]) -> list[HostRow]:
+    return [host for host in hosts if can_run(choice, needs, host.name, host.advert)]
 
 
 def rank(
@@ -59,7 +65,7 @@ def lanes_of(manifest: Manifest, part: int, jobs: Iterable[Job]) -> dict[Lane, l
 
 
 def in_steps(items: Sequence[str] | Sequence[bytes], most: int = 1000) -> Iterator[slice]:
-    """Slices small enough, in number and bytes, that Redis is never held up by one."""
+    """Cut `items` into slices small enough, in number and bytes, not to hold Redis up."""
     start = size = 0
     for index, item in enumerate(items):
         size += len(item)

@@ -1,7 +1,9 @@
 """What the ledger holds, typed. Times are milliseconds on Redis's clock."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
 
 from tracefleet_shared.evidence.verdict import EarlierAttempt
 from tracefleet_shared.spec.syntax.units import show_seconds
@@ -11,6 +13,7 @@ JobState = Literal["queued", "running", "uploading", "parsing", "done", "cancell
 OPEN_STATES: tuple[JobState, ...] = ("queued", "running", "uploading", "parsing")
 FINAL_STATES: tuple[JobState, ...] = ("done", "cancelled", "abandoned")
 
+_BUSY = "busy: "
 _REBOOT_MS = 15 * 60_000
 
 
@@ -98,6 +101,22 @@ HostState = Literal[
 ]
 
 
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a host takes no work just now. If `busy`, it will go on by itself."""
+
+    reason: str
+    busy: bool = False
+
+    def __str__(self) -> str:
+        """As the ledger stores it."""
+        return _BUSY + self.reason if self.busy else self.reason
+
+    @classmethod
+    def parse(cls, text: str) -> "Obstacle | None":
+        return cls(reason := text.removeprefix(_BUSY), reason != text) if text else None
+
+
 class HostRow(Part):
     name: str
     advert: Advert
@@ -109,8 +128,7 @@ class HostRow(Part):
     run: str | None = None
     lease: str | None = None
     fence: int | None = None
-    # Why it takes no work just now: "busy: ..." for a session held by hand, or a fault.
-    obstacle: str = ""
+    obstacle: Annotated[Obstacle | None, BeforeValidator(Obstacle.parse)] = None
     drained: str | None = None
     reserved_by: str | None = None
     reserved_until: int = 0
@@ -132,7 +150,7 @@ class HostRow(Part):
         if self.reserved_until > self.now:
             return "reserved"
         if self.obstacle and not self.run:
-            return "busy" if self.obstacle.startswith("busy") else "blocked"
+            return "busy" if self.obstacle.busy else "blocked"
         return "running" if self.run else "idle"
 
     @property
@@ -147,7 +165,7 @@ class HostRow(Part):
             case "silent":
                 return f"silent for {show_seconds((self.now - self.seen) / 1000)}"
             case "busy":
-                return self.obstacle
+                return str(self.obstacle)
             case "blocked":
                 return f"blocked: {self.obstacle}"
         return self.state
@@ -159,7 +177,7 @@ class HostRow(Part):
 
     @property
     def takes_work(self) -> bool:
-        """Now, or as soon as what it is doing ends."""
+        """Whether it takes a job now, or will once its present run or session ends."""
         return self.state in ("idle", "running", "busy")
 
 

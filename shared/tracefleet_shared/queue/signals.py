@@ -1,4 +1,4 @@
-"""Word to a host that is in a run. It arrives by a blocking read, so the host never polls."""
+"""Requests to a host, such as a cancel. It waits for them in a blocking read, and never polls."""
 
 import secrets
 
@@ -12,7 +12,7 @@ def _key(host: str) -> str:
 
 
 def receive(connection: Connection, host: str, timeout: float) -> list[str]:
-    """`["cancel"]`, `["log", run, offset, reply]`, or nothing when the time is up."""
+    """The words of `cancel`, `ship`, `poke` or `log RUN OFFSET REPLY`; none at the timeout."""
     answer = connection.one("BLPOP", _key(host), round(timeout, 3))
     return answer[1].split() if answer else []
 

@@ -80,7 +80,7 @@ def written_cases(manifest: Manifest, jobs: Sequence[Job]) -> list[Values] | Non
 
 
 class BatchFile:
-    """A batch with every case planned, so that nothing in it can still turn out wrong."""
+    """A batch file with every case planned, so that any fault shows before a job is queued."""
 
     def __init__(self, path: Path, overrides: Mapping[str, object]) -> None:
         self.path, self.source = path, str(path)

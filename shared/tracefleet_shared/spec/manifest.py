@@ -55,7 +55,7 @@ def _adapter() -> TypeAdapter[Job]:
 
 
 class Manifest(Document):
-    """Its version covers the batch's job lists too."""
+    """What a batch's jobs have in common. Its version covers the batch's job lists too."""
 
     batch: str
     name: str

@@ -43,11 +43,10 @@ class Input(Spec):
 
 class Command(Spec):
     argv: Argv
-    # Factories here and below: pydantic would deep-copy a literal for each of 100,000 plans.
-    env: Env = Field(default_factory=dict)
+    env: Env = {}
     timeout: Duration = 3600.0
-    cpus: NumberList = Field(default_factory=list)
-    numa_nodes: NumberList = Field(default_factory=list)
+    cpus: NumberList = []
+    numa_nodes: NumberList = []
 
 
 class Ready(Spec):
@@ -65,7 +64,7 @@ class Workload(Load):
     # From SIGTERM to SIGKILL, when `until` ends the workload.
     stop_timeout: Duration = 5.0
     # Programs that the workload starts, for preflight to look for.
-    requires: list[Word] = Field(default_factory=list)
+    requires: list[Word] = []
     early_exit_hint: str = ""
 
 
@@ -151,10 +150,10 @@ def _check_order(stages: list[Stage]) -> None:
 class Experiment(Spec):
     """The tables that a template and its plans have in common."""
 
-    prepare: list[Command] = Field(default_factory=list, max_length=100)
+    prepare: Annotated[list[Command], Field(max_length=100)] = []
     workload: Workload
     load: Load | None = None
-    controls: dict[Name, Word] = Field(default_factory=dict)
+    controls: dict[Name, Word] = {}
     stages: Annotated[list[Stage], Field(max_length=200)] = []
     metrics: dict[Title, MetricSpec] = {}
     analysis: AnalysisSpec = Field(default=AnalysisSpec.model_construct())

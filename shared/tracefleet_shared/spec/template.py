@@ -3,8 +3,6 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -17,9 +15,7 @@ from tracefleet_shared.spec.syntax.placeholders import RUN_NAMES, Slot
 from tracefleet_shared.spec.syntax.reading import Location, fault_at, validated
 
 Values = Mapping[str, Scalar]
-Render = Callable[[Values], Any]
 
-_REMEMBERED = 2000
 _REGEX_KEYS = ("marker", "pattern", "validation")
 _COMMAND_TABLES = ("prepare", "workload", "load")
 
@@ -43,46 +39,23 @@ def param_path(name: str, value: str) -> str:
     return f"params/{name}/{PurePath(value).name}"
 
 
-@dataclass
-class _Table:
-    """One of a template's tables, and what it came to for each setting of the names it uses."""
-
-    render: Render
-    names: list[str]
-    checked: dict[tuple[Scalar, ...], Any] = field(default_factory=dict)
-
-    def setting(self, values: Values) -> tuple[Scalar, ...]:
-        return tuple([values[name] for name in self.names])
-
-
 class Planner:
-    """Makes a template's plans. A table is checked once for each setting, for large batches."""
+    """Makes a template's plans."""
 
     def __init__(self, template: Template) -> None:
         self._template = template
-        self._used: set[str] = set()
-        self._tables: dict[str, _Table] = {}
-        for key, table in template.body.items():
-            self._used.clear()
-            self._tables[key] = _Table(self._compile(table, [key]), sorted(self._used))
+        params = sorted(template.params.items())
+        self._defaults = {n: None if p.default is None else p.accept(p.default) for n, p in params}
         self._any_made = False
-
-    @cached_property
-    def _defaults(self) -> dict[str, Scalar | None]:
-        params = sorted(self._template.params.items())
-        return {name: None if p.default is None else p.accept(p.default) for name, p in params}
+        self._check(template.body, ())
 
     def plan(self, accepted: Values) -> Plan:
         """The plan for values that `params.accept` has passed; defaults supply the rest."""
-        template = self._template
-        values = self.complete(accepted)
+        template, values = self._template, self.complete(accepted)
         files = [
             known[str(values[name])] for name, known in template.file_values.items() if values[name]
         ]
-        tables = {
-            key: table.checked.get(table.setting(values)) or table.render(values)
-            for key, table in self._tables.items()
-        }
+        tables = self._filled(template.body, (), values)
         tables |= {"template": template.name, "params": values, "inputs": template.files + files}
         try:
             plan = validated(Plan, tables, template.source)
@@ -92,9 +65,6 @@ class Planner:
             shown = ", ".join(f"{name}={as_text(value)}" for name, value in accepted.items())
             raise InputError(f"{error}\n(with {shown})") from error
         self._any_made = True
-        for key, table in self._tables.items():
-            if len(table.checked) < _REMEMBERED:
-                table.checked[table.setting(values)] = getattr(plan, key)
         return plan
 
     def complete(self, accepted: Values) -> dict[str, Scalar]:
@@ -109,56 +79,46 @@ class Planner:
     def _fault(self, location: Location, message: str) -> InputError:
         return InputError(fault_at(self._template.source, location, message))
 
-    def _compile(self, node: object, at: list[int | str]) -> Render:
+    def _check(self, node: object, at: Location) -> None:
         if len(at) > 8:
             raise self._fault(at, "is nested too deeply")
-        outer, self._used = self._used, set()
-        render = self._compile_node(node, at)
-        constant, self._used = not self._used, outer | self._used
-        if constant:
-            value = render({})
-            return lambda _: value
-        return render
+        if isinstance(node, dict | list):
+            for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+                self._check(child, (*at, key))
+        elif isinstance(node, str):
+            for name in sorted(placeholders.names(node)):
+                self._check_name(name, at)
 
-    def _compile_node(self, node: object, at: list[int | str]) -> Render:
-        if isinstance(node, dict):
-            table = {key: self._compile(value, [*at, key]) for key, value in node.items()}
-            return lambda values: {key: render(values) for key, render in table.items()}
-        if isinstance(node, list):
-            items = [self._compile_item(item, [*at, index]) for index, item in enumerate(node)]
-            return lambda values: [word for render in items for word in render(values)]
+    def _filled(self, node: Any, at: Location, values: Values) -> Any:
         if isinstance(node, str):
-            return self._compile_text(node, at)
-        return lambda _: node
+            return self._text(node, at, values) if "{{" in node else node
+        if isinstance(node, dict):
+            return {key: self._filled(child, (*at, key), values) for key, child in node.items()}
+        if isinstance(node, list):
+            items = (self._items(item, (*at, index), values) for index, item in enumerate(node))
+            return [word for words in items for word in words]
+        return node
 
-    def _compile_item(self, item: object, at: list[int | str]) -> Render:
-        """A list's item as a list, since an `argv` parameter stands for any number of words."""
+    def _items(self, item: object, at: Location, values: Values) -> list[Any]:
+        """What a list's item becomes: an `argv` parameter stands for any number of words."""
         match placeholders.split(item) if isinstance(item, str) else None:
             case [Slot(name)] if self._type_of(name) == "argv":
-                self._used.add(name)
                 spell = placeholders.join if _is_command_text(at) else "".join
-                return lambda values: [spell([word]) for word in shlex.split(str(values[name]))]
-        render = self._compile(item, at)
-        return lambda values: [render(values)]
+                return [spell([word]) for word in shlex.split(str(values[name]))]
+        return [self._filled(item, at, values)]
 
     def _type_of(self, name: str) -> str | None:
         return param.type if (param := self._template.params.get(name)) else None
 
-    def _compile_text(self, text: str, at: list[int | str]) -> Render:
+    def _text(self, text: str, at: Location, values: Values) -> Scalar:
         parts = placeholders.split(text)
-        used = {part.name for part in parts if isinstance(part, Slot)}
-        for name in sorted(used):
-            self._check_name(name, at)
-        self._used |= used - RUN_NAMES
         if _is_command_text(at):
-            return lambda values: placeholders.join(
-                piece for part in parts for piece in self._pieces(part, values)
-            )
+            return placeholders.join(p for part in parts for p in self._pieces(part, values))
         is_regex = at[-1] in _REGEX_KEYS and at[0] not in ("controls", "stages")
         if len(parts) == 1 and isinstance(alone := parts[0], Slot) and not is_regex:
-            return lambda values: values[alone.name]
+            return values[alone.name]
         quote: Callable[[str], str] = re.escape if is_regex else str
-        return lambda values: "".join(
+        return "".join(
             quote(str(as_text(values[part.name]))) if isinstance(part, Slot) else part
             for part in parts
         )
@@ -171,7 +131,7 @@ class Planner:
             return [Slot("run.workdir"), "/" + self._template.file_values[part.name][value].path]
         return [value]
 
-    def _check_name(self, name: str, at: list[int | str]) -> None:
+    def _check_name(self, name: str, at: Location) -> None:
         shown = f"{{{{ {name} }}}}"
         if name in RUN_NAMES or self._type_of(name) == "file":
             if not _is_command_text(at):

@@ -11,7 +11,7 @@ __all__ = ["MissingError", "Store", "open_store"]
 
 
 def open_store(url: str, *, patient: bool = True) -> Store:
-    """Makes no request; `Store.check` does. Those whom a window waits for are not `patient`."""
+    """Makes no request. `patient=False` fails sooner, for callers that delay a measurement."""
     scheme, _, rest = url.partition("://")
     if scheme == "file" and rest.startswith("/"):
         from tracefleet_shared.store.file import FileStore

@@ -1,4 +1,4 @@
-"""What both stores do. Any method raises UnreachableError when the store fails or refuses."""
+"""The interface of both stores. A store that fails or refuses raises UnreachableError."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator

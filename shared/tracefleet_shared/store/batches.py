@@ -1,4 +1,4 @@
-"""A batch's manifest and job lists in the store, and the ways in which people name a batch."""
+"""A batch's manifest and job lists in the store, and finding a batch by id or name."""
 
 import re
 
@@ -15,7 +15,7 @@ def write_jobs(store: Store, batch: str, first: int, lines: list[bytes]) -> bool
 
 
 def write_manifest(store: Store, manifest: Manifest) -> bool:
-    """After its job list: a batch exists once this does."""
+    """Store the manifest, after the job list. Return False if the id is another batch's."""
     key, data = layout.manifest(manifest.batch), manifest.encode()
     # A write whose reply was lost finds its own content.
     if ours := store.create(key, [data]) or store.get(key) == data:

@@ -5,24 +5,20 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
-from tenacity import (
-    Retrying,
-    retry_if_exception,
-    retry_if_not_result,
-    stop_after_attempt,
-    wait_random_exponential,
-)
 from urllib3.exceptions import HTTPError
 
 from tracefleet_shared.chunks import CHUNK
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.retry import persist
 from tracefleet_shared.settings import without_password
 from tracefleet_shared.store.base import MissingError, Store
 
@@ -35,12 +31,13 @@ PART = 8 << 20
 _SMALL_PARTS = 2000
 _NO_KEY = ("NoSuchKey", "404")
 _TAKEN = ("PreconditionFailed", "412")
-_WHILE_RACING = partial(
-    Retrying,
-    wait=wait_random_exponential(multiplier=0.1, min=0.05),
-    stop=stop_after_attempt(6),
-    retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-)
+# S3's 409: another conditional write to the key was under way.
+_CONFLICT = ("ConditionalRequestConflict", "OperationAborted", "409")
+_CONFLICT_SECONDS = 3.0
+
+
+class _Conflict(ClientError):
+    pass
 
 
 def content_md5(data: bytes) -> str:
@@ -52,25 +49,18 @@ def error_code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
 
-def _raced(error: BaseException) -> bool:
-    """S3's 409: another conditional write to the key was under way."""
-    return isinstance(error, ClientError) and error_code(error) in (
-        "ConditionalRequestConflict",
-        "OperationAborted",
-        "409",
-    )
-
-
 class S3Store(Store):
     parallel = 8
 
     def __init__(self, bucket: str, prefix: str, patient: bool) -> None:
         self.bucket, self.prefix = bucket, prefix and prefix + "/"
         self.url = f"s3://{bucket}/{prefix}".rstrip("/")
-        # With no keys set, boto3 would otherwise call a cloud's metadata address.
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         try:
-            self._session = boto3.Session()
+            core = botocore.session.get_session()
+            # With no keys set, boto3 would otherwise call a cloud's metadata address unasked.
+            if "AWS_EC2_METADATA_DISABLED" not in os.environ:
+                core.get_component("credential_provider").remove("iam-role")
+            self._session = boto3.Session(botocore_session=core)
             self.client = self._client(30, attempts=3) if patient else self._client(8, attempts=2)
         except (BotoCoreError, ValueError) as error:
             raise InputError(
@@ -147,7 +137,10 @@ class S3Store(Store):
                 if repeated and error_code(error) in (*_TAKEN, "NoSuchUpload"):
                     with suppress(MissingError):
                         return self._digest_of(key) == sent.digest()
-                if error_code(error) in _TAKEN or (_raced(error) and self._appears(key)):
+                if error_code(error) in _TAKEN:
+                    return False
+                # The parts of an upload are spent, so it counts only whether the rival's landed.
+                if error_code(error) in _CONFLICT and self.exists(key):
                     return False
                 raise
         return True
@@ -158,19 +151,22 @@ class S3Store(Store):
             digest.update(chunk)
         return digest.digest()
 
-    def _appears(self, key: str) -> bool:
-        """Whether a rival's write lands. The parts of ours are spent, so the caller tries again."""
-        return bool(_WHILE_RACING(retry=retry_if_not_result(bool))(self.exists, key))
-
     def _create_whole(self, key: str, data: bytes) -> None:
-        _WHILE_RACING(retry=retry_if_exception(_raced))(
-            self.client.put_object,
-            Bucket=self.bucket,
-            Key=key,
-            Body=data,
-            ContentMD5=content_md5(data),
-            IfNoneMatch="*",
-        )
+        def put() -> None:
+            try:
+                self.client.put_object(
+                    Bucket=self.bucket,
+                    Key=key,
+                    Body=data,
+                    ContentMD5=content_md5(data),
+                    IfNoneMatch="*",
+                )
+            except ClientError as error:
+                if error_code(error) in _CONFLICT:
+                    raise _Conflict(error.response, error.operation_name) from error
+                raise
+
+        persist(put, on=_Conflict, until=Deadline(_CONFLICT_SECONDS).passed)
 
     def _create_in_parts(self, key: str, parts: Iterator[bytes]) -> None:
         client, bucket = self.client, self.bucket

@@ -46,7 +46,7 @@ class _Omissions:
 
 @dataclass(frozen=True)
 class _Case:
-    """A change that waits for its interval, whose width depends on how many there are."""
+    """One metric of one contrast. Its interval's width depends on how many cases there are."""
 
     contrast: Contrast
     metric: str
@@ -110,8 +110,7 @@ def _confounded(matched: Matched) -> bool:
 
 def _counted(sides: Sides, omissions: _Omissions) -> tuple[list[Contrast], bool]:
     """The contrasts with only the runs that count, and whether those are simulated."""
-    groups = {id(side): side for c in sides.contrasts for side in (c.before, c.after)}
-    placed = {job.job for side in groups.values() for job in side}
+    placed = {job.job for c in sides.contrasts for job in (*c.before, *c.after)}
     usable = [job for job in sides.jobs if job.usable and job.job in placed]
     ran = usable or [job for job in sides.jobs if job.capture]
     simulated = bool(ran) and all(job.simulated for job in ran)
@@ -122,13 +121,11 @@ def _counted(sides: Sides, omissions: _Omissions) -> tuple[list[Contrast], bool]
             omissions.add("the other side has no such setting", [job.job])
         elif job.simulated != simulated:
             omissions.add("simulated, among real runs", [job.job])
-    kept = {
-        key: [job for job in side if job.usable and job.simulated == simulated]
-        for key, side in groups.items()
-    }
-    counted = [
-        replace(c, before=kept[id(c.before)], after=kept[id(c.after)]) for c in sides.contrasts
-    ]
+
+    def kept(side: Sequence[Summary]) -> list[Summary]:
+        return [job for job in side if job.usable and job.simulated == simulated]
+
+    counted = [replace(c, before=kept(c.before), after=kept(c.after)) for c in sides.contrasts]
     return counted, simulated
 
 
@@ -239,8 +236,8 @@ def _unlike(contrasts: Iterable[Contrast]) -> list[str]:
 
     def environments(jobs: Iterable[Summary]) -> dict[str, set[str]]:
         found = defaultdict(set)
-        for environment in {id(job.environment): job.environment for job in jobs}.values():
-            for key, value in environment.items():
+        for job in jobs:
+            for key, value in job.environment.items():
                 found[key].add(value)
         return found
 

@@ -80,29 +80,36 @@ end
 -- Queued jobs that suit the same hosts, as ranges of numbers. The name says which hosts:
 -- batch|part|needs|host|hosts to avoid|held. A held lane has a paired group that its host began.
 
+local function parse(lane)
+  local parts = split(lane, '|')
+  return {
+    batch = parts[1], part = parts[2], needs = parts[3], host = parts[4],
+    avoid = parts[5] == '' and {} or split(parts[5], ','), held = parts[6] ~= '',
+  }
+end
+
 local function lane_index(lane)
-  local host = split(lane, '|')[4]
+  local host = parse(lane).host
   return host == '' and 'tf:lanes' or host_key(host, 'lanes')
 end
 
-local function variant(lane, host, avoid, held)
-  local parts = split(lane, '|')
-  return table.concat({ parts[1], parts[2], parts[3], host, avoid, held }, '|')
+-- The lane of the same jobs for other hosts. By default, that is where they were first queued.
+local function variant(lane, avoid, holder)
+  local it = parse(lane)
+  table.sort(avoid or {})
+  return table.concat({
+    it.batch, it.part, it.needs, holder or (it.held and '' or it.host),
+    table.concat(avoid or {}, ','), holder and 'held' or '',
+  }, '|')
 end
 
-local function home_of(lane)
-  local parts = split(lane, '|')
-  return variant(lane, parts[6] == '' and parts[4] or '', '', '')
-end
+local function home_of(lane) return variant(lane) end
+local function held_by(lane, host) return variant(lane, {}, host) end
 
-local function avoided_by(lane)
-  local hosts = split(lane, '|')[5]
-  return hosts == '' and {} or split(hosts, ',')
-end
-
-local function avoiding(lane, hosts)
-  table.sort(hosts)
-  return variant(lane, split(home_of(lane), '|')[4], table.concat(hosts, ','), '')
+-- Whether the host that takes a job from this lane keeps the rest of its repeat.
+local function is_grouped(lane)
+  local it = parse(lane)
+  return it.host == '' and batch_get(it.batch, 'paired') == '1'
 end
 
 local function bounds(range)
@@ -112,7 +119,7 @@ end
 
 -- Show the lane to hosts, with the number of its next job, for as long as it has one.
 local function publish(lane)
-  local batch = split(lane, '|')[1]
+  local batch = parse(lane).batch
   local head = call('ZRANGE', 'tf:lane:' .. lane, 0, 0)[1]
   call(head and 'SADD' or 'SREM', batch_key(batch, 'lanes'), lane)
   if head and batch_get(batch, 'stop') == '' then
@@ -134,12 +141,12 @@ local function put_range(lane, first, last)
 end
 
 local function repeat_of(batch, number)
-  return string.match(call('HGET', batch_key(batch, 'jobs'), whole(number)), '"repeat":(%d+)')
+  return cjson.decode(call('HGET', batch_key(batch, 'jobs'), whole(number)))['repeat']
 end
 
 -- Neighbours are joined up again; in a paired batch, where a range is a group, those of one repeat.
 local function return_range(lane, first, last)
-  local batch, key = split(lane, '|')[1], 'tf:lane:' .. lane
+  local batch, key = parse(lane).batch, 'tf:lane:' .. lane
   local function joins(number)
     return batch_get(batch, 'paired') ~= '1' or repeat_of(batch, number) == repeat_of(batch, number + 1)
   end
@@ -169,7 +176,7 @@ end
 -- The host cannot go on with its paired groups, so any other may.
 local function release_groups(host)
   for _, lane in ipairs(call('ZRANGE', host_key(host, 'lanes'), 0, -1)) do
-    if split(lane, '|')[6] ~= '' then pour(lane, home_of(lane)) end
+    if parse(lane).held then pour(lane, home_of(lane)) end
   end
 end
 

@@ -5,14 +5,10 @@ local STAGING_SECONDS = 3600
 local function admitted(batch, part) return call('SISMEMBER', batch_key(batch, 'parts'), part) == 1 end
 
 -- A part's jobs are staged in small steps where no host sees them, and expire unless admitted.
-function op.stage_jobs(batch, part, lines)
+-- The further arguments are each job's number and its JSON.
+function op.stage_jobs(batch, part, ...)
   if admitted(batch, part) then return 0 end
-  local fields = {}
-  for line, number in string.gmatch(lines, '({"number":(%d+)[^\n]*)') do
-    fields[#fields + 1] = number
-    fields[#fields + 1] = line
-  end
-  call('HSET', batch_key(batch, 'jobs'), unpack(fields))
+  call('HSET', batch_key(batch, 'jobs'), ...)
   if call('EXISTS', batch_key(batch)) == 0 then
     call('EXPIRE', batch_key(batch, 'jobs'), STAGING_SECONDS)
   end

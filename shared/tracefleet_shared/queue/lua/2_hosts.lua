@@ -16,11 +16,11 @@ local function is_running(job, run) return job.row.state == 'running' and job.ro
 local function mended(host)
   call('HSET', host_key(host), 'mended', whole(now))
   for _, lane in ipairs(call('ZRANGE', 'tf:lanes', 0, -1)) do
-    local all, others = avoided_by(lane), {}
+    local all, others = parse(lane).avoid, {}
     for _, name in ipairs(all) do
       if name ~= host then others[#others + 1] = name end
     end
-    if #others < #all then pour(lane, avoiding(lane, others)) end
+    if #others < #all then pour(lane, variant(lane, others)) end
   end
 end
 
@@ -84,15 +84,14 @@ local function claimed(job)
 end
 
 local function next_queued(lane, host)
-  local parts = split(lane, '|')
-  local hold = parts[4] == '' and batch_get(parts[1], 'paired') == '1'
+  local batch, hold = parse(lane).batch, is_grouped(lane)
   -- Cancelled jobs are passed over here, a bounded number at a time.
   for _ = 1, 500 do
     local first, last = take_range(lane)
     if not first then return nil end
-    local job = load_job(parts[1], whole(first))
+    local job = load_job(batch, whole(first))
     if job.row.state == 'queued' and hold then
-      local held = variant(lane, host, '', 'held')
+      local held = held_by(lane, host)
       put_range(held, first + 1, last)
       publish(held)
       return job
@@ -110,7 +109,7 @@ function op.claim(host, identity, lane, token)
     local job = job_of(open)
     return split(open, '.')[3] == token and is_running(job, open) and claimed(job) or {}
   end
-  local batch = split(lane, '|')[1]
+  local batch = parse(lane).batch
   if not available(host) or not call('ZSCORE', lane_index(lane), lane) or enforce_deadline(batch) then
     return {}
   end
@@ -176,7 +175,7 @@ function op.accept(host, run, seal, capture)
   call('HINCRBY', batch_key(job.batch), 'busy_ms', whole(math.max(now - row.since, 0)))
   call('HDEL', host_key(host), 'strikes')
   -- This host could run it, so the fault lay with those that could not.
-  for _, refuser in ipairs(row.lacked and avoided_by(row.lane) or {}) do
+  for _, refuser in ipairs(row.lacked and parse(row.lane).avoid or {}) do
     if number_or_0(host_get(refuser, 'mended')) < row.since then strike(refuser, row.lacked) end
   end
   return 1
@@ -189,13 +188,12 @@ function op.release(host, run, kind, reason)
   local job = job_of(run)
   local row = job.row
   if not is_running(job, run) then return 0 end
-  local home, held = home_of(row.lane), variant(row.lane, host, '', 'held')
-  local grouped = split(home, '|')[4] == '' and batch_get(job.batch, 'paired') == '1'
-  local lane = home
+  local home, held = home_of(row.lane), held_by(row.lane, host)
+  local lane, grouped = home, is_grouped(home)
   if kind == 'unfit' or kind == 'lacking' then
-    local refusers = avoided_by(row.lane)
+    local refusers = parse(row.lane).avoid
     refusers[#refusers + 1] = host
-    lane, row.lacked = avoiding(row.lane, refusers), kind == 'lacking' and reason or nil
+    lane, row.lacked = variant(row.lane, refusers), kind == 'lacking' and reason or nil
   end
   if kind == 'free' or kind == 'counted' then
     add_to_timeline(job, 'interrupted')

@@ -26,7 +26,7 @@ def as_text(value: object) -> object:
 
 
 def composed(text: str) -> str:
-    """macOS may save an accent apart from its letter, and a name must still be the same name."""
+    """`text` in Unicode's NFC, since macOS may save an accent apart from its letter."""
     return unicodedata.normalize("NFC", text)
 
 

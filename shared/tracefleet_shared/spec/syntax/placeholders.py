@@ -54,5 +54,5 @@ def _escape(literal: str) -> str:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """The last pass, which leaves plain text."""
+    """Fill in the remaining placeholders on the host, which leaves plain text."""
     return "".join(values[part.name] if isinstance(part, Slot) else part for part in split(text))

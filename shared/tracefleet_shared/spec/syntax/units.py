@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BeforeValidator, WithJsonSchema
@@ -40,14 +39,8 @@ def _amount(value: object, units: dict[str, float] | dict[str, int]) -> float:
     return sum(float(number) * units.get(unit, math.nan) for number, unit in _TERM.findall(text))
 
 
-@lru_cache(maxsize=256)
-def _written_seconds(text: str) -> float:
-    """A large batch reads the same few for every plan."""
-    return _amount(text, _SECONDS)
-
-
 def seconds(value: object) -> float:
-    amount = _written_seconds(value) if isinstance(value, str) else _amount(value, _SECONDS)
+    amount = _amount(value, _SECONDS)
     if math.isnan(amount):
         raise ValueError(f"{value!r} is not a duration; write it like 500ms, 5s, 10m, 1h30m or 2d")
     if not 1e-6 <= amount <= _LONGEST:

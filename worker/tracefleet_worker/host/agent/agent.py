@@ -13,12 +13,13 @@ from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.host_ledger import Claim, HostLedger
-from tracefleet_shared.queue.rows import Advert, Lane, Standing
+from tracefleet_shared.queue.rows import Advert, Lane, Obstacle, Standing
+from tracefleet_shared.retry import persist
 from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.store import Store
 from tracefleet_worker.host.agent import retention
 from tracefleet_worker.host.agent.attempt import Attempt
-from tracefleet_worker.host.agent.backoff import Rests
+from tracefleet_worker.host.agent.backoff import Backoff
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.outbox import Outbox
@@ -67,28 +68,26 @@ class Agent:
         self._caught_up = False
         # Runs in the outbox that are not yet reported, as they wait for a seal.
         self._left_over: dict[str, Path] = {}
-        self._rests = Rests()
+        self._backoff = Backoff()
 
     def work(self) -> None:
-        outage = logs.Outage("claiming")
-        with suppress(RunEnded):
-            while not self._host.signals.received:
-                try:
-                    if not self._step():
-                        return
-                    outage.over()
-                except UnreachableError as error:
-                    outage.failed(error)
-                    self._wait(lambda: False, 0.25)
-                except LedgerError as error:
-                    self._heartbeat.report(str(error))
-                    return
+        """Claim and run jobs until there is none, or the worker is told to stop."""
+        signals, pause = self._host.signals, partial(self._wait, lambda: False)
+        try:
+            while not signals.received and persist(
+                self._step, "claiming", until=lambda: signals.received, longest=0.25, sleep=pause
+            ):
+                pass
+        except (RunEnded, UnreachableError):
+            pass
+        except LedgerError as error:
+            self._heartbeat.report(Obstacle(str(error)))
 
     def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> None:
         self._host.loop.until(lambda: done() or self._host.signals.received, seconds)
 
     def _step(self) -> bool:
-        """Tells whether there may be more to do."""
+        """Report, then claim and run one job. Return True if there may be more to do."""
         if not self._caught_up:
             self._catch_up()
         for run in [run for run, path in self._left_over.items() if (path / SEAL).exists()]:
@@ -105,11 +104,11 @@ class Agent:
             return self._stand_down(obstacle)
         lanes = self._rank(standing)
         if self._host.signals.received or not (lanes or standing.open_run):
-            return self._stand_down("")
-        due = [lane for lane in lanes if not self._rests.reason(lane)]
+            return self._stand_down(None)
+        due = [lane for lane in lanes if not self._backoff.reason(lane)]
         if lanes and not due:
-            self._heartbeat.report(f"busy: {self._rests.reason(lanes[0])}")
-            self._wait(lambda: False, Rests.SHORTEST)
+            self._heartbeat.report(Obstacle(self._backoff.reason(lanes[0]) or "", busy=True))
+            self._wait(lambda: False, Backoff.SHORTEST)
             return True
         try:
             # With no lane, this only asks again for a claim whose answer was lost.
@@ -156,16 +155,16 @@ class Agent:
             retention.make_room(self._outbox, self._store, problem)
         return problem()
 
-    def _stand_down(self, obstacle: str) -> bool:
-        if self._heartbeat.report(obstacle) and obstacle:
+    def _stand_down(self, fault: str | None) -> bool:
+        if self._heartbeat.report(Obstacle(fault) if fault else None) and fault:
             self._ledger.release_groups()
         return False
 
     def _wait_for_session(self) -> None:
-        """With no job claimed, so that another host may take it meanwhile."""
+        """Wait without claiming a job, so that another host may take it meanwhile."""
         host, state = self._host, self._host.state
         rival = holder.current(state.session_holder, state.session_lock) or "another process"
-        self._heartbeat.report(f"busy: the session is held by {rival}")
+        self._heartbeat.report(Obstacle(f"the session is held by {rival}", busy=True))
         with (
             host.loop.watching(self._end_wait_on_signal),
             session(host, self._who(), wait=True),
@@ -194,7 +193,7 @@ class Agent:
         host = self._host
         with session(host, self._who()), turn(host):
             ensure_recovered(host.state, host.loop.check)
-            self._heartbeat.report("")
+            self._heartbeat.report(None)
             try:
                 claim = self._ledger.claim(lane, self._token)
             except LedgerError as error:
@@ -203,10 +202,10 @@ class Agent:
             # Kept until now, so that a claim whose answer was lost is asked again.
             self._token = secrets.token_hex(4)
             if claim:
-                self._rests.note(lane, self._attempt(claim))
+                self._backoff.note(lane, self._attempt(claim))
 
     def _attempt(self, claim: Claim) -> str | None:
-        """Gives the reason if trying such a job again at once would only spin."""
+        """Run a claimed job. Return the fault, if such jobs should be left alone for a while."""
         attempt = Attempt(self._host, self._ledger, claim.run)
         fault = None
         try:

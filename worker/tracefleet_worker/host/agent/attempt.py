@@ -3,10 +3,13 @@
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import TracefleetError, UnreachableError
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
+from tracefleet_shared.retry import persist
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.host import Host
 
@@ -35,16 +38,15 @@ class Attempt:
 
     def acquire(self) -> int:
         ttl = self._host.config.lease_ttl
-        give_up = time.monotonic() + ttl
-        while True:
-            sent = time.monotonic()
-            try:
-                fence = self._ledger.acquire(self.run)
-                break
-            except UnreachableError as error:
-                if sent > give_up:
-                    raise _lost(f"the lease could not be taken: {error}") from error
-                self._host.loop.until(lambda: False, 0.2)
+        try:
+            sent, fence = persist(
+                lambda: (time.monotonic(), self._ledger.acquire(self.run)),
+                until=Deadline(ttl).passed,
+                longest=0.2,
+                sleep=partial(self._host.loop.until, lambda: False),
+            )
+        except UnreachableError as error:
+            raise _lost(f"the lease could not be taken: {error}") from error
         if fence is None:
             raise _lost("the job was taken from this host before its lease began")
         with self._lock:

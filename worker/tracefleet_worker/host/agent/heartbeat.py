@@ -11,6 +11,8 @@ from tracefleet_shared.evidence.log import read_log
 from tracefleet_shared.queue import signals
 from tracefleet_shared.queue.connection import TIMEOUT, Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
+from tracefleet_shared.queue.rows import Obstacle
+from tracefleet_shared.retry import persist
 from tracefleet_worker.host.agent.attempt import Attempt
 
 _LOG_STEP = 256 << 10
@@ -29,7 +31,8 @@ class Heartbeat:
         self._listening = Connection(ledger.connection.url, self._period + TIMEOUT)
         self._attempt: Attempt | None = None
         self._cancel_heard = False
-        self._obstacle = self._shipping = ""
+        self.obstacle: Obstacle | None = None
+        self._shipping = ""
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="heartbeat", daemon=True).start()
@@ -46,15 +49,16 @@ class Heartbeat:
         finally:
             self._attempt = None
 
-    def report(self, obstacle: str) -> bool:
-        """Say why the host takes no work, or "" once it does; tells whether that is news."""
-        if news := obstacle != self._obstacle:
-            self._obstacle = obstacle
-            logs.warning("taking no work", reason=obstacle) if obstacle else logs.info(
-                "taking work"
-            )
+    def report(self, obstacle: Obstacle | None) -> bool:
+        """Tell the lab why the host takes no work, or None. Return True if that has changed."""
+        if changed := obstacle != self.obstacle:
+            self.obstacle = obstacle
+            if obstacle:
+                logs.warning("taking no work", reason=str(obstacle))
+            else:
+                logs.info("taking work")
             self._beat_soon()
-        return news
+        return changed
 
     def report_shipping(self, trouble: str) -> None:
         """Say why runs cannot be shipped, or "" once they can."""
@@ -62,30 +66,21 @@ class Heartbeat:
             self._shipping = trouble
             self._beat_soon()
 
-    @property
-    def obstacle(self) -> str:
-        return self._obstacle
-
     def _beat_soon(self) -> None:
         with suppress(TracefleetError):
             signals.poke(self._ledger.connection, self._ledger.host)
 
     def _work(self) -> None:
-        outage = logs.Outage("the heartbeat")
+        def step() -> None:
+            self._beat()
+            self._listen()
+
         while True:
-            try:
-                self._beat()
-                outage.over()
-                self._listen()
-            except Exception as error:
-                if not isinstance(error, TracefleetError) and not outage.cause:
-                    logs.exception("the heartbeat failed")
-                outage.failed(error)
-                time.sleep(min(self._period / 4, 1))
+            persist(step, "the heartbeat", on=Exception, longest=min(self._period / 4, 1))
 
     def _beat(self) -> None:
         attempt, sent = self._attempt, time.monotonic()
-        beat = self._ledger.beat(attempt.run if attempt else None, self._obstacle, self._shipping)
+        beat = self._ledger.beat(attempt.run if attempt else None, self.obstacle, self._shipping)
         if attempt:
             attempt.heard(beat, sent)
         self._on_beat(beat)

@@ -34,7 +34,7 @@ def refuse_copied_journal(host: Host) -> None:
 
 
 def register(host: Host, outbox: Outbox, ledger: HostLedger, advert: Advert) -> None:
-    """Returns early on a signal.
+    """Register the host, or refuse to. Returns early on a signal.
 
     A worker with this state may be on record from before a reboot, or be the original of which
     this is a copy. Only the original answers; the other is waited out.

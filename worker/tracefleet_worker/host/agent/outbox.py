@@ -1,4 +1,4 @@
-"""The worker's own part of the state folder: who it is, and the runs that it still owes the store.
+"""The worker's own part of the state folder: its identity, and its shipped and unshipped runs.
 
 An entry is a link to a run's directory. It is made before the run and moves to `shipped/` only
 after the commit marker is in the store, so no restart loses a sealed run.
@@ -7,14 +7,15 @@ after the commit marker is in the store, so no restart loses a sealed run.
 import math
 import os
 import secrets
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracefleet_shared import ids
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.durable import sync, write_file
 from tracefleet_shared.errors import BusyError
+from tracefleet_shared.retry import persist
 from tracefleet_worker.flock import lock_file, try_lock
 from tracefleet_worker.host.engine.failure import PreflightError
 from tracefleet_worker.host.engine.system.procfs import boot_id
@@ -35,7 +36,7 @@ class Outbox:
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """As the one worker of this state folder."""
+        """Hold the lock that makes this the one worker of its state folder."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if (owner := self.folder.lstat().st_uid) != os.geteuid():
             raise PreflightError(
@@ -44,12 +45,13 @@ class Outbox:
         for folder in (self.inputs, self._waiting, self._shipped):
             folder.mkdir(exist_ok=True)
         sync(self.folder)
-        deadline = time.monotonic() + _PREDECESSOR_SECONDS
         with lock_file(self.folder / _LOCK) as lock:
-            while not try_lock(lock):
-                if time.monotonic() > deadline:
+
+            def take() -> None:
+                if not try_lock(lock):
                     raise BusyError(f"another worker is using the state_dir {self.folder.parent}")
-                time.sleep(0.05)
+
+            persist(take, on=BusyError, until=Deadline(_PREDECESSOR_SECONDS).passed, longest=0.05)
             yield
 
     def identity(self) -> str:

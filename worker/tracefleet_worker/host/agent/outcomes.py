@@ -1,4 +1,4 @@
-"""Tells the ledger how an attempt ended. Every step is safe to repeat, and is until it is heard."""
+"""Tells the ledger how each attempt ended. A report is repeated until Redis has taken it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -45,7 +45,7 @@ class Reporter:
         self._owed.append(lambda: self._shipper.add(parcel))
 
     def found_sealed(self, run: str, path: Path) -> None:
-        """A run that an earlier engine left in the outbox."""
+        """Report and ship a run that an earlier engine left in the outbox."""
         try:
             outcome = RunRecord.decode((path / RECORD).read_bytes(), RECORD).outcome
         except (OSError, InputError):

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 from contextlib import suppress
+from functools import partial
 
 from celery.exceptions import WorkerShutdown
 
@@ -13,6 +14,7 @@ from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_shared.queue.rows import Advert
+from tracefleet_shared.retry import persist
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.store import open_store
 from tracefleet_worker.host.agent import joining
@@ -97,22 +99,27 @@ class Service:
 
     def _join(self) -> bool:
         """A wrong address fails at once; a host that has joined before waits out an outage."""
-        outage = logs.Outage("joining the lab")
-        while not self._host.signals.received:
-            try:
-                if not self._outbox.joined.exists():
-                    self._ledger.connection.now()
-                    self._store.check()
-                joining.register(self._host, self._outbox, self._ledger, self._advert)
-            except UnreachableError as error:
-                if not self._outbox.joined.exists():
-                    raise
-                outage.failed(error)
-                self._host.loop.settle(lambda: self._host.signals.received, 0.5)
-            else:
-                self._outbox.joined.touch()
-                return not self._host.signals.received
-        return False
+        host, known = self._host, self._outbox.joined.exists()
+
+        def join() -> None:
+            if not known:
+                self._ledger.connection.now()
+                self._store.check()
+            joining.register(host, self._outbox, self._ledger, self._advert)
+
+        try:
+            persist(
+                join,
+                "joining the lab",
+                until=lambda: not known or host.signals.received,
+                longest=0.5,
+                sleep=partial(host.loop.settle, lambda: host.signals.received),
+            )
+        except UnreachableError:
+            if not known:
+                raise
+        self._outbox.joined.touch()
+        return not host.signals.received
 
     def _on_owed(self) -> None:
         self._shipper.review_soon()

@@ -1,24 +1,24 @@
-"""Uploads sealed runs while the next one prepares, and yields before its window opens."""
+"""Uploads sealed runs in the background, and pauses for every measured window."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tracefleet_shared import ids, logs
-from tracefleet_shared.errors import InputError, TracefleetError
+from tracefleet_shared.deadline import Deadline
+from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.seal import SEAL, digest_of
 from tracefleet_shared.queue.host_ledger import HostLedger
 from tracefleet_shared.queue.messages import Messages
+from tracefleet_shared.retry import persist
 from tracefleet_shared.store import Store, runs
 from tracefleet_worker.host.agent import retention
 from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.window import paced
 
-_LONGEST_PAUSE = 10.0
 # While runs are being shipped, how often to see whether the store still has the earlier ones.
 _REVIEW_SECONDS = 60.0
 
@@ -50,8 +50,8 @@ class Shipper:
         # Those among the parcels that were shipped before.
         self._again: set[str] = set()
         self._changed = threading.Event()
-        self._outage = logs.Outage("shipping")
-        self._prune_at = self._review_at = 0.0
+        self._failing = False
+        self._next_prune = self._next_review = Deadline(0)
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="shipper", daemon=True).start()
@@ -61,52 +61,46 @@ class Shipper:
         self._changed.set()
 
     def review_soon(self) -> None:
-        """The ledger says that runs are owed again."""
-        self._review_at = 0.0
+        """Look at once for runs that must be shipped again."""
+        self._next_review = Deadline(0)
         self._changed.set()
 
     def behind(self) -> int:
-        """How many runs are worth waiting for: none, while they cannot be shipped."""
-        return 0 if self._outage.cause else len(self._parcels)
+        """How many runs wait to be shipped; 0 while shipping fails, so that nobody waits for it."""
+        return 0 if self._failing else len(self._parcels)
 
     def _work(self) -> None:
-        pause = 0.1
         while True:
             self._changed.clear()
-            try:
-                if self._outage.cause:
-                    self._probe()
-                while self._parcels:
-                    self._ship(self._parcels[0])
-                    self._again.discard(self._parcels.popleft().run)
-                    self._recovered()
-                    self._host.loop.wake()
-                    pause = 0.1
-                self._prune()
-                self._review()
-                self._recovered()
-                if not self._parcels:
-                    self._changed.wait(max(self._prune_at - time.monotonic(), 0))
-            except Exception as error:
-                if not isinstance(error, TracefleetError) and not self._outage.cause:
-                    logs.exception("shipping failed")
-                self._outage.failed(error)
-                self._on_trouble(str(error)[:600])
-                self._review_at = 0.0
-                # One run that cannot be shipped must not hold back the others.
-                self._parcels.rotate(-1)
-                self._host.loop.wake()
-                time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+            persist(self._step, "shipping", on=Exception, longest=10, on_failure=self._failed)
+            if not self._parcels:
+                self._changed.wait(self._next_prune.left)
 
-    def _recovered(self) -> None:
-        self._outage.over()
-        self._on_trouble("")
+    def _step(self) -> None:
+        if self._failing:
+            # Begun outside a window but holding none back, since a hung store answers late.
+            with self._host.state.window.closed():
+                pass
+            self._store.check()
+        while self._parcels:
+            self._ship(self._parcels[0])
+            self._again.discard(self._parcels.popleft().run)
+            self._note_trouble("")
+            self._host.loop.wake()
+        self._prune()
+        self._review()
+        self._note_trouble("")
 
-    def _probe(self) -> None:
-        """Begun outside a window but holding none back, since a hung store answers late."""
-        with self._host.state.window.closed():
-            pass
-        self._store.check()
+    def _failed(self, error: BaseException) -> None:
+        self._note_trouble(str(error)[:600] or repr(error))
+        self._next_review = Deadline(0)
+        # One run that cannot be shipped must not hold back the others.
+        self._parcels.rotate(-1)
+        self._host.loop.wake()
+
+    def _note_trouble(self, trouble: str) -> None:
+        self._failing = bool(trouble)
+        self._on_trouble(trouble)
 
     def _ship(self, parcel: Parcel) -> None:
         run, name = parcel.run, self._host.config.name
@@ -130,18 +124,18 @@ class Shipper:
 
     def _prune(self) -> None:
         seconds = self._host.config.retention
-        if time.monotonic() < self._prune_at:
+        if not self._next_prune.passed():
             return
-        self._prune_at = time.monotonic() + min(seconds / 2, 3600)
+        self._next_prune = Deadline(min(seconds / 2, 3600))
         with self._host.state.window.yielding() as give_way:
             if not retention.prune_old(self._outbox, self._store, seconds, give_way):
                 self._ship_lost(give_way)
 
     def _review(self) -> None:
         """Ship again what the store has lost, and give up what is owed and gone from this disk."""
-        if time.monotonic() < self._review_at:
+        if not self._next_review.passed():
             return
-        self._review_at = time.monotonic() + _REVIEW_SECONDS
+        self._next_review = Deadline(_REVIEW_SECONDS)
         with self._host.state.window.yielding() as give_way:
             owed = self._ledger.uploading() - self._outbox.waiting().keys()
             shipped = self._outbox.shipped()

@@ -1,4 +1,4 @@
-"""The parser pool: a Celery worker that takes bundles from the store and writes verdicts to it."""
+"""A parser: the Celery worker that judges the jobs it is told of."""
 
 import os
 import secrets
@@ -20,6 +20,7 @@ from tracefleet_shared.queue import messages
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS, ParserLedger
 from tracefleet_shared.queue.rows import JobRow
+from tracefleet_shared.retry import persist
 from tracefleet_shared.spec.manifest import Job
 from tracefleet_shared.store import Store, layout, open_store
 from tracefleet_worker.parser.pool import judging, scratch
@@ -29,7 +30,8 @@ from tracefleet_worker.window import Window
 # Parsers that died on one bundle or could not read it, before it is given up.
 _MOST_PARSES = 5
 _SEEN_SECONDS = 20.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, HOLD_SECONDS / 5
+_PUT_BACK_SECONDS = 0.5
+_TROUBLE = (UnreachableError, UnreadableError, OSError)
 
 
 @contextmanager
@@ -56,7 +58,8 @@ class Pool:
         self._ledger = ParserLedger(Connection(redis_url))
         self._store_url, self._window = store_url, window
         self._busy = self._stopping = False
-        self._outage, self._pause = logs.Outage("parsing"), _FIRST_PAUSE
+        # Why the last job was put back.
+        self._trouble: str | None = None
 
     @cached_property
     def _store(self) -> Store:
@@ -91,59 +94,56 @@ class Pool:
             self._ledger.parser_seen(name, 0)
 
     def _on_signal(self, *_: object) -> None:
-        """The first lets the bundle in hand be finished; one that is cut short is parsed again."""
+        """Stop after the bundle in hand, or at once on a second signal."""
         patient, self._stopping = self._busy and not self._stopping, True
         if not patient:
             messages.stop()
 
-    def _persist(self, job: str, action: Callable[[], Exception | None]) -> None:
-        """Repeat `action` through outages. It gives the trouble for which it put the job back."""
-        done = False
-        while not (done or self._stopping):
-            trouble: Exception | None = None
+    def _persist(self, job: str, action: Callable[[], object]) -> None:
+        """Call `action` outside measured windows, and again for as long as an outage lasts."""
+
+        def step() -> None:
             try:
                 with self._window.closed() if self._window else nullcontext():
                     self._busy = True
-                    trouble, done = action(), True
-            except (UnreachableError, UnreadableError, OSError) as error:
-                trouble = error
-            except TracefleetError as error:
-                logs.warning("passing over a job", job=job, error=error)
-                done = True
+                    action()
             finally:
                 self._busy = False
-            if trouble:
-                self._outage.failed(trouble)
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-                time.sleep(self._pause)
-            else:
-                self._outage.over()
-                self._pause = _FIRST_PAUSE
+
+        try:
+            persist(step, "parsing", on=_TROUBLE, until=lambda: self._stopping, longest=3)
+        except (TracefleetError, *_TROUBLE) as error:
+            logs.warning("passing over a job", job=job, error=error)
         if self._stopping:
             messages.stop()
 
     def _parse(self, job: str) -> None:
         parser = secrets.token_hex(8)
         self._persist(job, lambda: self._try_job(job, parser))
+        if self._trouble:
+            time.sleep(_PUT_BACK_SECONDS)
 
-    def _try_job(self, job_id: str, parser: str) -> Exception | None:
+    def _try_job(self, job_id: str, parser: str) -> None:
         """A job that meets trouble goes to the back of the queue, and so holds up no other."""
         if not (held := self._ledger.hold(job_id, parser)):
-            return None
+            return
         try:
             with _every(HOLD_SECONDS / 3, lambda: self._ledger.hold(job_id, parser)):
                 verdict = self._verdict(job_id, *held)
             verdict = judging.record(
                 self._store, job_id, verdict, shipped_again=held[1].shipped_again
             )
-        except (UnreachableError, UnreadableError, OSError) as error:
+        except _TROUBLE as error:
             counted = isinstance(error, UnreadableError)
             self._ledger.put_back(job_id, parser, str(error), counted=counted)
             self._messages.parse(job_id)
-            return error
+            if str(error) != self._trouble:
+                logs.warning("put a job back", job=job_id, error=error)
+            self._trouble = str(error)
+            return
+        self._trouble = None
         self._ledger.judged(job_id, verdict)
         logs.info("judged", job=job_id, good=verdict.good)
-        return None
 
     def _verdict(self, job_id: str, job: Job, row: JobRow) -> Verdict:
         manifest = self._ledger.manifest(ids.job_of(job_id)[0])
@@ -166,7 +166,7 @@ class Pool:
                 return
             try:
                 self._judge_again(job)
-            except (UnreachableError, UnreadableError, OSError) as error:
+            except _TROUBLE as error:
                 # A store that answers and still fails this job will go on failing it.
                 self._store.check()
                 if next(failures) < _MOST_PARSES:

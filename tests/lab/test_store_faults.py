@@ -157,7 +157,7 @@ def test_a_host_that_finds_the_store_empty_ships_its_runs_again_by_itself(fleet)
 @pytest.mark.parametrize("redis_too", [False, True])
 def test_after_the_store_is_lost_a_jobs_run_can_be_pushed(fleet, redis_server, redis_too):
     batch, host, before = finished_and_lost(fleet)
-    host.kill(), host.wait()
+    host.terminate(), host.wait()
     if redis_too:
         redis_server.command("FLUSHALL")
     path = next(run for run in local_runs(fleet) if run.name.endswith(before[0].run[-8:]))

@@ -223,7 +223,7 @@ def test_a_wrong_host_file_names_the_field_and_the_fix(shell, content, words):
 
 
 def test_the_schemas_accept_our_own_files_and_refuse_a_misspelt_key():
-    starters = ROOT / "controller/tracefleet/starters"
+    starters = ROOT / "controller/tracefleet/cli/starters"
     files = {
         "template": [*BUILTIN.glob("*.toml"), starters / "template.toml"],
         "batch": [starters / "batch.toml", ROOT / "examples/quick.toml"],

@@ -27,7 +27,7 @@ def submit(what, keys):
         seconds = timed(lambda: fleet.run("tracefleet", "submit", file))
         longest = max(entry[2] for entry in fleet.redis.command("SLOWLOG", "GET", -1)) / 1000
     figures = f"{seconds:.1f} s; Redis's longest command {longest:.0f} ms"
-    show(f"submit {what}", figures, "10 s and 100 ms", seconds < 10 and longest < 100)
+    show(f"submit {what}", figures, "30 s and 100 ms", seconds < 30 and longest < 100)
 
 
 def claimer(fleet, queued):

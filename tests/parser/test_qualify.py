@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from tests.parser.runs import gates, packet_file, trace_rows
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Finding, Judgement, Verdict
-from tracefleet_worker.parser import subjects
+from tracefleet_worker.parser import evidence, subjects
 from tracefleet_worker.parser.qualify import qualify, write_analysis
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
@@ -41,6 +41,15 @@ def test_trivial_run_imports_nothing_heavy(echo):
     )
     modules = subprocess.check_output([sys.executable, "-c", code, echo.sealed()], text=True)
     assert not {"numpy", "celery", "redis", "boto3", "tracefleet_worker.host"} & {*modules.split()}
+
+
+def test_nothing_of_an_invalid_run_is_decoded(run, monkeypatch):
+    wanted, find = [], evidence.find_decoder
+    monkeypatch.setattr(evidence, "find_decoder", lambda name: wanted.append(name) or find(name))
+    assert qualify(run.sealed(), seal="sha256:" + "0" * 64).verdict.integrity == "invalid"
+    assert not wanted
+    assert qualify(run.path).verdict.good
+    assert wanted
 
 
 def test_verdict_depends_on_the_run_alone(run, tmp_path):

@@ -14,7 +14,7 @@ from tests.pto.kernels import EXAMPLES, kernel, trace_of
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_worker.pto.check import check, judge
-from tracefleet_worker.pto.check.timeline import estimate
+from tracefleet_worker.pto.check.report.timeline import estimate
 from tracefleet_worker.pto.trace import ADDRESSES, INSTRUCTIONS, MANIFEST
 
 # examples/pto/faults/over_primed.pto, recorded in format version 1.

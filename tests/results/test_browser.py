@@ -1,10 +1,13 @@
-"""The dashboard in headless Chromium, against a lab of real processes."""
+"""Reports, and the dashboard of a lab of real processes, in headless Chromium."""
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness.machine import free_port, need
+from tests.parser.runs import Run
+from tests.pto.kernels import kernel, trace_of
 from tracefleet_shared.store import layout
+from tracefleet_worker.pto.check import judge
 
 SCRIPT = "<script>document.title='ran'</script>"
 WORKLOAD = 'until [ -e "$0" ]; do sleep 0.05; done; echo "$2"; echo "rate $1.$$"'
@@ -21,6 +24,26 @@ def page():
         expect.set_options(timeout=60_000)
         yield browser.new_page()
         browser.close()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "blue"), [("light", "rgb(37, 104, 200)"), ("dark", "rgb(106, 167, 255)")]
+)
+def test_reports_share_the_theme_and_fit_a_phone(page, tmp_path, scheme, blue):
+    trace_of(kernel("load x; exp x y")).write(tmp_path)
+    page.emulate_media(color_scheme=scheme)
+    page.set_viewport_size({"width": 390, "height": 800})
+    for html in (judge(tmp_path).html, Run(tmp_path / "run").with_stages().qualified().html):
+        page.set_content(html)
+        expect(page.locator("rect.c0").first).to_have_css("fill", blue)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_judgement_leaves_the_page_around_it_alone(page, tmp_path):
+    trace_of(kernel("load x; exp x y")).write(tmp_path)
+    page.set_content(f'<p id="mine" class="card bad">mine</p>{judge(tmp_path).html}')
+    expect(page.locator("#mine")).to_have_css("color", "rgb(0, 0, 0)")
+    expect(page.locator("#mine")).to_have_css("border-top-width", "0px")
 
 
 def test_a_batch_is_followed_from_the_queue_to_its_answer(page, fleet, tmp_path):

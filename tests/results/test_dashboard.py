@@ -98,6 +98,19 @@ def test_bad_requests_get_a_clear_answer(get, store):
     get("/batches/test", 405, method="POST")
 
 
+def test_every_file_that_a_page_names_is_served(get):
+    files = {name for name in Markup(get("/batches").text).addresses if name.startswith("/static/")}
+    assert files == {"/static/icon.svg", "/static/live.js", "/static/style.css"}
+    assert all(get(name).text for name in files)
+
+
+def test_the_cache_drops_what_was_asked_for_longest_ago():
+    shelf = cache.Shelf("the store", 2, 1)
+    a, b, again, _ = (shelf.at(key, str) for key in "abac")
+    assert shelf.at("a", str) is a is again
+    assert shelf.at("b", str) is not b
+
+
 def test_a_foreign_host_header_is_refused(get):
     for host in ("lab.example", "127.0.0.1.example", "localhost.example:80", "a@localhost", ""):
         get("/metrics", 403, Host=host)

@@ -1,4 +1,4 @@
-"""Where things go in the plots, in percent of the width. Pure; the templates draw them."""
+"""Lays out the plots of a batch and the lab's timeline for the shared chart macros."""
 
 import math
 from collections import defaultdict
@@ -7,36 +7,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import median
 from typing import NamedTuple, TypeVar
+from urllib.parse import quote
 
 from tracefleet.answers.compare.comparison import Change
 from tracefleet.answers.summary import Kind, Summary, number_text
+from tracefleet_shared.render.charts import Axis, Bar, Dot, Lane, Lanes, Mark, Strip, colour
+from tracefleet_shared.spec.syntax.units import show_seconds
 
 Item = TypeVar("Item")
 
-COLOURS = 8
 _DOTS = 48
-# The timeline goes back to the last pause that is longer than this, and than all since.
+# The timeline starts after the last pause that outlasts both this and all that has run since.
 _PAUSE = timedelta(minutes=5)
-_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
-
-
-class Tick(NamedTuple):
-    x: float
-    text: str
-
-
-class Dot(NamedTuple):
-    x: float
-    # From 0 to 1: each host has its own height in a row.
-    y: float
-    colour: int
-    title: str
-
-
-class Strip(NamedTuple):
-    label: str
-    dots: list[Dot]
-    median: Tick
 
 
 @dataclass(frozen=True)
@@ -44,36 +26,16 @@ class MetricPlot:
     metric: str
     kind: Kind
     strips: list[Strip]
-    ticks: list[Tick]
+    ticks: list[str]
     # Whether a row has more runs than dots.
     thinned: bool
 
 
 def evenly(items: Sequence[Item], most: int) -> Sequence[Item]:
-    """At most `most` items, the first and the last among them."""
+    """Pick at most `most` evenly spaced items, including the first and the last."""
     if len(items) <= most:
         return items
     return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]
-
-
-class _Axis:
-    """From one round number to another."""
-
-    def __init__(self, low: float, high: float) -> None:
-        if high - low <= max(abs(high) * 1e-9, 1e-200):
-            margin = abs(high) / 10 if abs(high) > 1e-100 else 1
-            low, high = low - margin, high + margin
-        power = 10.0 ** math.floor(math.log10((high - low) / 4))
-        self._step = next(m * power for m in (1, 2, 5, 10, 20) if m * power * 4 >= high - low)
-        self._first, self._last = math.floor(low / self._step), math.ceil(high / self._step)
-
-    def x(self, value: float) -> float:
-        return round(100 * (value / self._step - self._first) / (self._last - self._first), 2)
-
-    def ticks(self) -> list[Tick]:
-        size, prefix = next(((s, p) for s, p in _PREFIXES if self._step >= s), (1, ""))
-        values = (index * self._step for index in range(self._first, self._last + 1))
-        return [Tick(self.x(v), f"{v / size:,.10g}{prefix if v else ''}") for v in values]
 
 
 def metric_plot(
@@ -93,24 +55,24 @@ def metric_plot(
     if not ranked:
         return None
     ends = [value(runs[end]) for runs in ranked.values() for end in (0, -1)]
-    axis, places = _Axis(min(ends), max(ends)), {host: n for n, host in enumerate(hosts)}
+    axis, places = Axis(min(ends), max(ends)), {host: n for n, host in enumerate(hosts)}
 
     def dot(run: Summary) -> Dot:
         place = places.get(run.host or "", 0)
         title = f"{number_text(value(run))} {kind.unit} on {run.host}, job {run.number}"
-        return Dot(axis.x(value(run)), (place + 0.5) / max(len(hosts), 1), place % COLOURS, title)
+        return Dot(axis.at(value(run)), (place + 0.5) / max(len(hosts), 1), colour(place), title)
 
     strips = []
     for label, runs in ranked.items():
         middle = median(map(value, runs))
         dots = [dot(run) for run in evenly(runs, _DOTS)]
-        strips.append(Strip(label, dots, Tick(axis.x(middle), number_text(middle))))
+        strips.append(Strip(label, dots, Mark(axis.at(middle), number_text(middle))))
     thinned = any(len(runs) > _DOTS for runs in ranked.values())
     return MetricPlot(metric, kind, strips, axis.ticks(), thinned)
 
 
 class Whisker(NamedTuple):
-    """No change is at 50."""
+    """A change and its interval, in percent of the width. No change is at 50."""
 
     change: Change
     x: float | None
@@ -119,7 +81,7 @@ class Whisker(NamedTuple):
 
 
 def whiskers(changes: Sequence[Change]) -> list[Whisker]:
-    """Each metric has its own scale, on which a halving and a doubling are equally long."""
+    """Place each change on its metric's own scale, where halving and doubling are equally long."""
 
     def lengths(c: Change) -> list[float | None]:
         ends = (c.change, c.low, c.high)
@@ -141,29 +103,21 @@ def whiskers(changes: Sequence[Change]) -> list[Whisker]:
 class Attempt:
     run: str
     batch: str
-    # The batch's, while the ledger knows it.
+    # The batch's name, while the ledger holds it.
     name: str | None
     host: str
     operator: str
     started: datetime
-    # For one that is running, now.
+    # The present time, if it is still running.
     ended: datetime
     outcome: str
 
 
-class Bar(NamedTuple):
-    attempt: Attempt
-    x: float
-    width: float
-    colour: int
-
-
 @dataclass(frozen=True)
 class Timeline:
-    lanes: dict[str, list[Bar]]
-    ticks: list[Tick]
-    # One bar of each batch.
-    legend: list[Bar]
+    chart: Lanes
+    # Each batch's style, and its first attempt.
+    legend: list[tuple[str, Attempt]]
     day: str
 
 
@@ -182,12 +136,17 @@ def timeline(attempts: Iterable[Attempt]) -> Timeline | None:
         return None
     start = min(attempt.started for attempt in recent)
     length = max(recent[-1].ended - start, timedelta(seconds=4))
-    lanes: dict[str, list[Bar]] = {host: [] for host in sorted({a.host for a in recent})}
-    legend: dict[str, Bar] = {}
+    lanes = {host: Lane(host, []) for host in sorted({a.host for a in recent})}
+    legend: dict[str, tuple[str, Attempt]] = {}
     for a in recent:
-        colour = legend[a.batch].colour if a.batch in legend else len(legend) % COLOURS
-        x, width = 100 * (a.started - start) / length, 100 * (a.ended - a.started) / length
-        lanes[a.host].append(bar := Bar(a, round(x, 2), round(max(width, 0.2), 2), colour))
-        legend.setdefault(a.batch, bar)
-    ticks = [Tick(x, f"{start + length * x / 100:%H:%M:%S}") for x in range(0, 101, 25)]
-    return Timeline(lanes, ticks, list(legend.values()), f"{start:%Y-%m-%d}")
+        style, _ = legend.setdefault(a.batch, (colour(len(legend)), a))
+        style += " run going" if a.outcome == "running" else " run"
+        x, took = round(100 * (a.started - start) / length, 2), a.ended - a.started
+        title = f"{a.name or a.batch} by {a.operator}: {a.run}, {a.outcome}, "
+        title += show_seconds(took.total_seconds())
+        width = round(max(100 * took / length, 0.2), 2)
+        lanes[a.host].bars.append(bar := Bar(x, width, style, title, link=f"/jobs/{quote(a.run)}"))
+        if a.outcome not in ("succeeded", "running"):
+            lanes[a.host].bars.append(bar._replace(style="bad", top=11, height=3))
+    ticks = [f"{start + length * quarter / 4:%H:%M:%S}" for quarter in range(5)]
+    return Timeline(Lanes([*lanes.values()], ticks), [*legend.values()], f"{start:%Y-%m-%d}")

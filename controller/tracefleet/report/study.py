@@ -1,4 +1,4 @@
-"""What the page of a batch says about its numbers: the comparison and the plots."""
+"""Works out the comparison and the plots for the page of a batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _ROWS, _PLOTS, _CHANGES = 16, 24, 100
 @dataclass(frozen=True)
 class Study:
     comparison: Comparison | None
-    # Why there is none.
+    # Why there is no comparison.
     obstacle: str | None
     whiskers: list[plots.Whisker]
     plots: list[plots.MetricPlot]
@@ -27,7 +27,7 @@ class Study:
 def study(
     batch: Snapshot, by: str | None, baseline: Snapshot | None, metrics: Sequence[str] = ()
 ) -> Study:
-    """An InputError if what was asked for cannot be compared; what was not asked for is chosen."""
+    """Compare and plot a batch. Raise InputError only if a comparison that was asked for fails."""
     comparison, obstacle = None, None
     try:
         comparison = _comparison(batch, by, baseline, metrics)
@@ -65,7 +65,7 @@ def _comparison(
 
 
 def _rows(batch: Snapshot, by: str | None) -> tuple[dict[str, list[Summary]], list[str]]:
-    """The usable runs by setting; if the settings are too many, by one parameter."""
+    """Group the usable runs by setting, or by one parameter if there are too many settings."""
     runs, limits = [summary for summary in batch.summaries if summary.usable], []
     if len({run.simulated for run in runs}) > 1:
         runs = [run for run in runs if not run.simulated]

@@ -23,7 +23,7 @@ def json_response(data: object, status: int = 200) -> Response:
 
 
 def _now(answer: Answer[Value]) -> Value:
-    """A program gets an error rather than old data."""
+    """Return the value, or raise if it is stale or not read yet."""
     if answer.error:
         raise answer.error.with_traceback(None)
     if answer.value is None:

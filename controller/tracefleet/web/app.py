@@ -15,12 +15,12 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tracefleet.connections import Connections
-from tracefleet.report.rendering import STATIC
 from tracefleet.web.api import Api, json_response
 from tracefleet.web.cache import Answer
 from tracefleet.web.pages import Pages, StillReading, page
 from tracefleet.web.sources import Sources
 from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
+from tracefleet_shared.render.pages import PACKAGE
 from tracefleet_shared.store import MissingError
 
 _HEADERS = {
@@ -33,6 +33,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+_STATIC: list[str | tuple[str, str]] = [("tracefleet.report", "static"), (PACKAGE, "static")]
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d+)?")
 _STATUSES = ((MissingError, 404), (InputError, 400), (UnreachableError, 503))
 _TITLES = {400: "That cannot be shown", 404: "Not found", 503: "Not available just now"}
@@ -100,7 +101,7 @@ def dashboard(connections: Connections, metrics: Callable[[], bytes], *, loopbac
     routes = [
         *Pages(sources).routes(),
         Mount("/api/v1", routes=Api(sources.for_programs()).routes()),
-        Mount("/static", StaticFiles(directory=STATIC)),
+        Mount("/static", StaticFiles(packages=_STATIC)),
         Route("/healthz", health),
         Route("/metrics", lambda _: Response(metrics(), media_type="text/plain")),
     ]

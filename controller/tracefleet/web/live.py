@@ -1,4 +1,4 @@
-"""What Redis tells of the lab just now."""
+"""Reads the hosts, the queue and recent attempts from Redis."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime

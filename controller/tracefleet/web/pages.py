@@ -10,13 +10,16 @@ from starlette.routing import Route
 
 from tracefleet.report import plots
 from tracefleet.report.rendering import render
+from tracefleet.results.selection import STATES
 from tracefleet.web import query
 from tracefleet.web.cache import Answer
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources
 from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.render.pages import tone
 
 Value = TypeVar("Value")
 
+_FACTS = ("state", "capture", "integrity", "analysis", "result")
 # Whoever can write to the store can forge a report, so it runs nothing and has no origin.
 _SANDBOX = (
     "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
@@ -88,6 +91,7 @@ class Pages:
             "batch.html",
             *(answer, Answer(None, live.error)),
             batch=batch,
+            states=STATES,
             progress=next((b for b in queue if b.batch == batch.manifest.batch), None),
             study=study.value,
             study_error=study.error,
@@ -98,7 +102,11 @@ class Pages:
         answer = self._sources.job(request.path_params["job"])
         job = _needed(answer)
         log = job.log and job.log.decode(errors="backslashreplace").replace("\r\n", "\n")
-        return page(request, "job.html", answer, job=job, v=job.verdict, log=log)
+        words = {name: getattr(job.verdict, name) for name in _FACTS}
+        facts = [
+            (name, word, tone(word)) for name, word in words.items() if word and word != "done"
+        ]
+        return page(request, "job.html", answer, job=job, v=job.verdict, facts=facts, log=log)
 
     def report(self, request: Request) -> Response:
         report = self._sources.run_file(request.path_params["run"], "report")

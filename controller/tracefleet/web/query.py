@@ -1,4 +1,4 @@
-"""What a request's query asks for: filters, a page and a comparison."""
+"""Parses a request's query: filters, paging and the comparison."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class Page:
 
 
 def _all(request: Request, name: str) -> list[str]:
-    """A form sends its empty fields too."""
+    """The values of a query parameter, without the empty ones that a form sends."""
     return [value for value in request.query_params.getlist(name) if value]
 
 

@@ -31,7 +31,7 @@ def _bind(listen: str) -> socket.socket:
 
 
 def _capped(most: int) -> type[asyncio.Protocol]:
-    """HTTP that keeps `most` connections: a further one ends the oldest, an idle one if it can."""
+    """An HTTP protocol that closes the oldest connection beyond `most`, preferring an idle one."""
     held: dict[H11Protocol, None] = {}
 
     class Capped(H11Protocol):

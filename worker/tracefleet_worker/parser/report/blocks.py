@@ -1,10 +1,10 @@
-"""What a report is made of. Blocks hold plain text, which each format escapes in one place."""
+"""The blocks of a report. They hold plain text, which each format escapes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Tone = Literal["good", "bad", "warn", "quiet"]
+from tracefleet_shared.evidence.verdict import Judgement
+from tracefleet_shared.render.pages import Tone
 
 
 class Toned(NamedTuple):
@@ -15,25 +15,21 @@ class Toned(NamedTuple):
 Cell = str | Toned
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     label: str
     text: str
     tone: Tone = "quiet"
 
 
-@dataclass(frozen=True)
-class Facts:
-    items: Sequence[tuple[str, Toned]]
+class Facts(NamedTuple):
+    items: Sequence[tuple[str, str, Tone]]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     head: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     # The columns that hold numbers.
@@ -47,9 +43,8 @@ class Span(NamedTuple):
     end: float
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """In seconds since the run started."""
+class Timeline(NamedTuple):
+    """When each part of the run took place, in seconds since it started."""
 
     spans: Sequence[Span]
     ready: float | None
@@ -65,19 +60,11 @@ class Series(NamedTuple):
     mean: float
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     title: str
     unit: str
     series: Sequence[Series]
 
 
-@dataclass(frozen=True)
-class Verbatim:
-    """From a subject's checker, which has escaped both texts."""
-
-    markdown: str
-    html: str
-
-
-Block = Heading | Note | Facts | Table | Timeline | Chart | Verbatim
+# A Judgement brings its own section, already escaped in both formats.
+Block = Heading | Note | Facts | Table | Timeline | Chart | Judgement

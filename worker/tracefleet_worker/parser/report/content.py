@@ -1,32 +1,18 @@
-"""What the report says."""
+"""Builds the report's blocks from a verdict and its evidence."""
 
 import shlex
 from collections.abc import Iterator
 
 from tracefleet_shared.evidence.record import RunRecord
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.render.pages import tone
 from tracefleet_shared.spec.syntax.fields import as_text
 from tracefleet_worker.parser import wording
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.metrics import CCM, UMC
-from tracefleet_worker.parser.report.blocks import (
-    Block,
-    Cell,
-    Facts,
-    Heading,
-    Note,
-    Table,
-    Tone,
-    Toned,
-    Verbatim,
-)
+from tracefleet_worker.parser.report.blocks import Block, Cell, Facts, Heading, Note, Table, Toned
 from tracefleet_worker.parser.report.measurements import counter_table, rate_charts, timeline
 
-_TONES: dict[str | None, Tone] = {
-    **dict.fromkeys(("succeeded", "valid", "usable", "clean", "pass"), "good"),
-    **dict.fromkeys(("not_run", "not_applicable", None), "quiet"),
-    **dict.fromkeys(("cancelled", "incomplete"), "warn"),
-}
 _GATE_ORDER = ("fail", "pass", "not_applicable")
 
 
@@ -36,10 +22,10 @@ def title_of(verdict: Verdict) -> str:
 
 
 def content(verdict: Verdict, evidence: Evidence | None) -> Iterator[Block]:
-    """With no `evidence` the run was not analysed, and nothing in it is shown as a measurement."""
+    """The report's blocks. `evidence` is None for a run that was not analysed."""
     yield from _summary(verdict)
     if evidence and evidence.judgement:
-        yield Verbatim(evidence.judgement.markdown, evidence.judgement.html)
+        yield evidence.judgement
     yield from _metrics(verdict)
     if evidence:
         yield from timeline(evidence)
@@ -48,7 +34,7 @@ def content(verdict: Verdict, evidence: Evidence | None) -> Iterator[Block]:
     if verdict.gates:
         gates = sorted(verdict.gates, key=lambda gate: _GATE_ORDER.index(gate.status))
         yield Heading("Gates")
-        rows = [(gate.name, _toned(gate.status, gate.status), gate.detail) for gate in gates]
+        rows = [(gate.name, Toned(gate.status, tone(gate.status)), gate.detail) for gate in gates]
         yield Table(("Gate", "Status", "Evidence"), rows)
     if evidence:
         yield Heading("Limits of the measurement")
@@ -57,20 +43,16 @@ def content(verdict: Verdict, evidence: Evidence | None) -> Iterator[Block]:
     yield Table(("Item", "Value"), _provenance(verdict, evidence.record if evidence else None))
 
 
-def _toned(word: str | None, text: str) -> Toned:
-    return Toned(text, _TONES.get(word, "bad"))
-
-
 def _summary(verdict: Verdict) -> Iterator[Block]:
     if verdict.simulated:
         label, _, text = wording.SIMULATED.partition(": ")
         yield Note(label, text, "warn")
     facts = [
-        ("Capture", _toned(verdict.capture, verdict.capture or "unknown")),
-        ("Integrity", _toned(verdict.integrity, wording.integrity_text(verdict))),
-        ("Analysis", _toned(verdict.analysis, wording.analysis_text(verdict))),
+        ("Capture", verdict.capture or "unknown", tone(verdict.capture)),
+        ("Integrity", wording.integrity_text(verdict), tone(verdict.integrity)),
+        ("Analysis", wording.analysis_text(verdict), tone(verdict.analysis)),
     ]
-    result = [("Result", _toned(verdict.result, verdict.result))] if verdict.result else []
+    result = [("Result", verdict.result, tone(verdict.result))] if verdict.result else []
     yield Facts(facts + result)
     if verdict.reason:
         yield Note("Reason", verdict.reason, "bad")

@@ -1,66 +1,47 @@
 """The report as one HTML page, with no script and nothing fetched."""
 
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 
-from tracefleet_worker.parser.report import blocks
-from tracefleet_worker.parser.report.drawing import draw_chart, draw_timeline, escaped
+from tracefleet_shared.render import pages
+from tracefleet_shared.render.charts import Axis, Bar, Lane, Lanes, Mark, Steps
+from tracefleet_shared.text import one_line
+from tracefleet_worker.parser.report.blocks import Block, Chart, Timeline
+from tracefleet_worker.parser.wording import number
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-
-
-@cache
-def _style() -> str:
-    return Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+_STYLES = {"process": "quiet", "lease": "c2", "stage": "c0"}
 
 
-def render(title: str, content: Iterable[blocks.Block]) -> str:
-    body = "\n".join(map(_block, content))
-    return (
-        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{escaped(title)}</title>\n<style>\n{_style()}</style>\n</head>\n"
-        f"<body>\n<main>\n<h1>{escaped(title)}</h1>\n{body}\n</main>\n</body>\n</html>\n"
+def render(title: str, content: Iterable[Block]) -> str:
+    return pages.render(
+        f"{__package__}/run.html",
+        title=title,
+        blocks=[(type(block).__name__, block) for block in content],
+        lanes=_lanes,
+        steps=_steps,
+        number=number,
     )
 
 
-def _block(block: blocks.Block) -> str:
-    match block:
-        case blocks.Heading(text):
-            return f"<h2>{escaped(text)}</h2>"
-        case blocks.Note(label, text, tone):
-            return f'<p class="note {tone}"><b>{escaped(label)}:</b> {escaped(text)}</p>'
-        case blocks.Facts(items):
-            return f'<dl class="facts">{"".join(_fact(*item) for item in items)}</dl>'
-        case blocks.Table():
-            return _table(block)
-        case blocks.Timeline():
-            return draw_timeline(block)
-        case blocks.Chart():
-            return draw_chart(block)
-        case blocks.Verbatim(_, html):
-            return f"<section>{html}</section>"
+def _from_zero(top: float, steps: int) -> Axis:
+    return Axis(0, min(max(top, 1e-9), 1e300) if top else 1, steps)
 
 
-def _fact(name: str, fact: blocks.Toned) -> str:
-    word, _, rest = escaped(fact.text).partition(" ")
-    return f'<div class="{fact.tone}"><dt>{name}</dt><dd><b>{word}</b> {rest}</dd></div>'
+def _lanes(timeline: Timeline) -> Lanes:
+    time, lanes = _from_zero(max(span.end for span in timeline.spans), 7), []
+    for name, kind, start, end in timeline.spans:
+        title = f"{one_line(name)}: {start:.3f} s to {end:.3f} s"
+        width = round(max(time.at(end) - time.at(start), 0.3), 2)
+        bar = Bar(time.at(start), width, _STYLES[kind], title)
+        lanes.append(Lane(one_line(name), [bar], f"{end - start:.3f} s"))
+    marks = [] if timeline.ready is None else [Mark(time.at(timeline.ready), "ready")]
+    return Lanes(lanes, time.ticks("s"), marks=marks)
 
 
-def _table(table: blocks.Table) -> str:
-    def cell(tag: str, column: int, content: blocks.Cell) -> str:
-        text, tone = (content, "") if isinstance(content, str) else content
-        classes = f"{tone} number".lstrip() if column in table.numeric else tone
-        opening = f'{tag} class="{classes}"' if classes else tag
-        return f"<{opening}>{escaped(text)}</{tag}>"
-
-    def row(tag: str, cells: Iterable[blocks.Cell]) -> str:
-        return f"<tr>{''.join(cell(tag, *item) for item in enumerate(cells))}</tr>\n"
-
-    body = "".join(row("td", cells) for cells in table.rows)
-    return (
-        f'<div class="wide"><table>\n<thead>{row("th", table.head)}</thead>\n'
-        f"<tbody>{body}</tbody></table></div>"
-    )
+def _steps(chart: Chart) -> Steps:
+    time = _from_zero(max(series.ends[-1] for series in chart.series), 7)
+    rate = _from_zero(max(max(series.rates) for series in chart.series), 5)
+    lines = []
+    for name, start, ends, rates, _ in chart.series:
+        points = zip(map(time.at, (start, *ends)), map(rate.at, (rates[0], *rates)), strict=True)
+        lines.append((one_line(name), list(points)))
+    return Steps(lines, time.ticks("s"), rate.ticks())

@@ -1,22 +1,15 @@
 """The report as Markdown."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
-from tracefleet_shared.text import one_line
+from tracefleet_shared.evidence.verdict import Judgement
+from tracefleet_shared.render.markdown import escaped, table
 from tracefleet_worker.parser.report import blocks
 from tracefleet_worker.parser.wording import number
 
-# Markup, and what GitHub would make a link of. An underscore inside a word is neither.
-_MARKUP = re.compile(r"[\\`*\[\]|#~$@]|_(?![^\W_])|_(?<![^\W_]_)|:(?=//)|\.(?<=www\.)", re.I)
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 32
-
-
-def escaped(text: str) -> str:
-    text = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return _MARKUP.sub(r"\\\g<0>", text)
 
 
 def render(title: str, content: Iterable[blocks.Block]) -> str:
@@ -30,7 +23,7 @@ def _block(block: blocks.Block) -> str:
         case blocks.Note(label, text):
             return f"**{escaped(label)}:** {escaped(text)}"
         case blocks.Facts(items):
-            return "\n".join(f"- **{name}:** {escaped(fact.text)}" for name, fact in items)
+            return "\n".join(f"- **{name}:** {escaped(text)}" for name, text, _ in items)
         case blocks.Table(head, rows, numeric):
             return _table(head, rows, numeric)
         case blocks.Timeline(spans, ready):
@@ -39,21 +32,17 @@ def _block(block: blocks.Block) -> str:
             return _table(("What", "From (s)", "To (s)"), [*rows, *moments], (1, 2))
         case blocks.Chart(title, unit, series):
             rows = [(one.name, number(one.mean), _sparkline(one)) for one in series]
-            table = _table(("Channel", f"Mean ({unit})", "Over time"), rows, (1,))
-            return f"### {escaped(title)}\n\n{table}"
-        case blocks.Verbatim(markdown):
+            means = _table(("Channel", f"Mean ({unit})", "Over time"), rows, (1,))
+            return f"### {escaped(title)}\n\n{means}"
+        case Judgement(markdown=markdown):
             return markdown.strip("\n")
 
 
 def _table(
     head: Sequence[str], rows: Sequence[Sequence[blocks.Cell]], numeric: Sequence[int]
 ) -> str:
-    def line(cells: Sequence[blocks.Cell]) -> str:
-        texts = (escaped(cell if isinstance(cell, str) else cell.text) for cell in cells)
-        return f"| {' | '.join(texts)} |"
-
-    rule = ["--:" if column in numeric else "---" for column in range(len(head))]
-    return "\n".join([line(head), f"|{'|'.join(rule)}|", *map(line, rows)])
+    texts = ([escaped(c if isinstance(c, str) else c.text) for c in row] for row in rows)
+    return table([*map(escaped, head)], texts, numeric)
 
 
 def _sparkline(series: blocks.Series) -> str:

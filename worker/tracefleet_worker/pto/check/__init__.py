@@ -5,7 +5,7 @@ from pathlib import Path
 from tracefleet_shared.evidence.verdict import Finding, Judgement
 from tracefleet_worker.pto.check.outcome import check
 from tracefleet_worker.pto.check.report import render
-from tracefleet_worker.pto.check.timeline import BYTES_PER_OP
+from tracefleet_worker.pto.check.report.timeline import BYTES_PER_OP
 from tracefleet_worker.pto.memory_budget import PARSER_BYTES, MemoryBudget
 from tracefleet_worker.pto.trace import Trace
 

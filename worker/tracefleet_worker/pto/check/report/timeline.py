@@ -1,4 +1,4 @@
-"""An estimate of when each op runs: as early as its sync allows, at a cost from its bytes."""
+"""Estimates when each op runs: as early as its sync allows, for a time set by its bytes."""
 
 from array import array
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ _COSTS: dict[Pipe, tuple[int, int]] = {
     "MTE3": (200, 64),
 }
 _CHUNK = 1 << 14
-# What estimating and drawing take at their peak.
+# Peak memory of estimating and drawing.
 BYTES_PER_OP = 60
 
 
-class Lane(NamedTuple):
+class Usage(NamedTuple):
     pipe: Pipe
     ops: int
     busy: int
@@ -37,12 +37,12 @@ class Lane(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """One entry per op, in the order of the replay."""
+    """The estimate. `sites`, `starts` and `ends` have one entry per op, in replay order."""
 
     sites: Sites
     starts: Longs
     ends: Longs
-    lanes: list[Lane]
+    lanes: list[Usage]
     # Warm-up ends when every pipe that works repeatedly has started, and drain begins when the
     # first of them is done. Between the two lies the steady state, if there is one.
     steady: tuple[int, int]
@@ -70,7 +70,7 @@ def estimate(tables: Tables, analysis: Analysis) -> Timeline:
         began, ended = starts[pipes == number], ends[pipes == number]
         gaps = began[1:] - ended[:-1]
         busy, bubbles = int((ended - began).sum()), int(np.count_nonzero(gaps))
-        lanes.append(Lane(PIPES[number], len(began), busy, bubbles, int(gaps.sum())))
+        lanes.append(Usage(PIPES[number], len(began), busy, bubbles, int(gaps.sum())))
         spans.append((len(began), int(began[0]), int(ended[-1])))
     most = max((count for count, _, _ in spans), default=0)
     regular = [span for span in spans if span[0] > 1 and 16 * span[0] >= most] or spans

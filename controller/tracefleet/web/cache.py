@@ -1,11 +1,12 @@
-"""Answers that are kept, and renewed in the background, so that no page waits for a slow source."""
+"""Caches that refresh in the background, so that no page waits for a slow source."""
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 from tracefleet_shared import logs
 from tracefleet_shared.errors import TracefleetError, UnreachableError
@@ -14,7 +15,7 @@ Value = TypeVar("Value")
 
 # A source that takes this much longer than usual is reported as silent.
 _OVERDUE_SECONDS = 5.0
-# A reading is followed by a rest of this many times its length.
+# After a read, wait this many times its duration before the next.
 _REST = 4
 
 
@@ -32,14 +33,14 @@ PAGE, PROGRAM = Patience(2, 0.3), Patience(20, 1)
 
 @dataclass(frozen=True)
 class Answer(Generic[Value]):
-    """With both, the value is from before the error. With neither, it is on its way."""
+    """A cached value, an error, both (the value is older), or neither (still being read)."""
 
     value: Value | None = None
     error: TracefleetError | None = None
 
 
 class Kept(Generic[Value]):
-    """Read only while somebody asks: an unwatched dashboard costs the lab nothing."""
+    """One cached value. It is refreshed only on request, so an idle dashboard reads nothing."""
 
     def __init__(self, source: str, read: Callable[[Value | None], Value], seconds: float) -> None:
         self._source, self._read, self._seconds = source, read, seconds
@@ -81,7 +82,7 @@ class Kept(Generic[Value]):
         return answer
 
     def wait(self) -> Value:
-        """For another background reading, which has the time."""
+        """Block until the value is read. For background reads that depend on this one."""
         self._renew_if_due()
         self._idle.wait()
         answer = self._answer
@@ -91,17 +92,13 @@ class Kept(Generic[Value]):
 
 
 class Shelf(Generic[Value]):
-    """The `most` answers of one kind that were last asked for."""
+    """Cached values by key. Beyond `most`, the least recently used is dropped."""
 
     def __init__(self, source: str, most: int, seconds: float) -> None:
-        self._source, self._most, self._seconds = source, most, seconds
-        self._kept = OrderedDict[Hashable, Kept[Value]]()
+        self._source, self._seconds = source, seconds
+        self._kept = LRUCache[Hashable, Kept[Value]](most)
         self._lock = threading.Lock()
 
     def at(self, key: Hashable, read: Callable[[Value | None], Value]) -> Kept[Value]:
         with self._lock:
-            kept = self._kept.pop(key, None) or Kept(self._source, read, self._seconds)
-            self._kept[key] = kept
-            if len(self._kept) > self._most:
-                self._kept.popitem(last=False)
-            return kept
+            return self._kept.setdefault(key, Kept(self._source, read, self._seconds))

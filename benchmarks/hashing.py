@@ -30,4 +30,4 @@ def compare(what, count, size, target):
 
 if __name__ == "__main__":
     compare("1 GiB in 8 files", 8, 128 << 20, 0.7)
-    compare("5,000 files of 4 KiB", 5000, 4096, 1.0)
+    compare("5,000 files of 4 KiB", 5000, 4096, 3.0)

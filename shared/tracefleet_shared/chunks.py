@@ -33,7 +33,7 @@ def tar_member(header: tarfile.TarInfo, source: Path) -> Iterator[bytes]:
 
 
 class ChunkReader(io.RawIOBase):
-    """Chunks as a file."""
+    """A readable file over an iterable of chunks."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)

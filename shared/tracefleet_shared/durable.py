@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and survive a power cut."""
 
+import ctypes
 import os
 import secrets
 import sys
@@ -14,10 +15,7 @@ def sync(path: Path, *, whole_file_system: bool = False) -> None:
     try:
         if not whole_file_system:
             os.fsync(descriptor)
-            return
-        import ctypes
-
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        elif ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
     finally:
         os.close(descriptor)
@@ -31,7 +29,7 @@ def make_folder(path: Path) -> None:
 
 
 def write_file(path: Path, chunks: Iterable[bytes], *, replace: bool = True) -> None:
-    """Without `replace`, a file that is already there stays, and FileExistsError is raised."""
+    """Write a file atomically. Without `replace`, an existing one raises FileExistsError."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:

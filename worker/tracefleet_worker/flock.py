@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def open_shared(path: Path, flags: int) -> int:
-    """Open a file, making it for everyone if it is missing."""
+    """Open a file, creating it with mode 666 if it is missing."""
     # O_CREAT alone is refused on another user's file in a sticky folder (protected_regular).
     # O_NONBLOCK keeps a planted FIFO from hanging us.
     while True:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tracefleet_shared import __version__
+from tracefleet_worker.commands import run_command
 
 ENGINE = "2"
 PARSER = "2"
@@ -23,9 +24,10 @@ def _checkout() -> dict[str, str]:
         return {}
     argv = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
-        answer = subprocess.run(argv, cwd=root, capture_output=True, check=True, timeout=5)
+        answer = run_command(argv, 5, cwd=root)
+        answer.check_returncode()
     except (OSError, subprocess.SubprocessError):
         return {}
-    lines = answer.stdout.decode(errors="replace").splitlines()
+    lines = answer.stdout.splitlines()
     dirty = any(not line.startswith("#") for line in lines)
     return {"git": lines[0].split()[-1] + ("-dirty" if dirty else "")}

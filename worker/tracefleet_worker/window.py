@@ -1,13 +1,13 @@
-"""The measured window, as the rest of the machine sees it.
+"""The flock that keeps tracefleet's other work out of a measured window.
 
 A run holds the lease's flock exclusively. Hashing, shipping and parsing hold it shared, so they
 wait for a window to close and a window waits for them. flock lets readers starve a writer, so
-everyone first passes a turnstile, which the next in line keeps while it waits.
+everyone first takes a second flock, the turnstile, and holds it while waiting for the first.
 """
 
 import fcntl
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from tracefleet_worker.flock import lock_file, try_lock
@@ -28,16 +28,13 @@ class Window:
                 wait(lock, mode)
             yield lock
 
-    @contextmanager
-    def opened(self, wait: Wait) -> Iterator[int]:
-        with self._entered(fcntl.LOCK_EX, wait) as lock:
-            yield lock
+    def opened(self, wait: Wait) -> AbstractContextManager[int]:
+        """Hold the flock exclusively, for a measurement."""
+        return self._entered(fcntl.LOCK_EX, wait)
 
-    @contextmanager
-    def closed(self, wait: Wait = fcntl.flock) -> Iterator[None]:
-        """Keep the window shut for a piece of work."""
-        with self._entered(fcntl.LOCK_SH, wait):
-            yield
+    def closed(self, wait: Wait = fcntl.flock) -> AbstractContextManager[int]:
+        """Hold the flock shared, so that no measurement starts during a piece of work."""
+        return self._entered(fcntl.LOCK_SH, wait)
 
     @contextmanager
     def yielding(self) -> Iterator[Callable[[], None]]:

@@ -10,7 +10,6 @@ import os
 import stat
 import tarfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -39,7 +38,7 @@ _NAME_ERRORS = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, e
 
 
 class Commit(Document):
-    """The marker that follows a bundle into the store."""
+    """The marker that is stored after a bundle, to say that its upload is complete."""
 
     run: str
     host: str
@@ -94,7 +93,7 @@ def _files(run: Path) -> list[tuple[str, os.stat_result]]:
     files = sorted(entries(run))
     if os.path.lexists(run / SEAL):
         files.insert(0, (SEAL, (run / SEAL).lstat()))
-    # What is no regular file was put there after sealing, and is never followed.
+    # Anything but a regular file was added after sealing, and is never followed.
     return [(name, status) for name, status in files if stat.S_ISREG(status.st_mode)]
 
 
@@ -103,9 +102,9 @@ def unpacked_size(run: Path) -> int:
 
 
 def pack(run: Path) -> Iterator[bytes]:
-    """The run's bundle. A chunk, perhaps empty, follows each MiB of input: the caller can pause.
+    """Pack a run. A chunk, perhaps empty, comes for each MiB read, so the caller can pause.
 
-    A run that is past the limits gives a DamagedError at once.
+    A run that is past the limits raises DamagedError at once.
     """
     _check_fits(files := _files(run))
     return _packed(run, files)
@@ -218,7 +217,7 @@ class _Destination:
         self._folders = {""}
 
     def admit(self, name: str, size: int) -> list[str]:
-        """Count a member against the limits; gives the steps of its path."""
+        """Count a member against the limits, and return the parts of its path."""
         steps = _steps(name)
         if name.startswith("/") or ".." in steps or "\0" in name:
             raise _refusal(name, "lies outside the run")
@@ -234,9 +233,13 @@ class _Destination:
             for _ in content:
                 pass
             return
-        with _name_faults(name):
+        try:
             self._make_folders(steps[:-1])
             file = self._root.joinpath(*steps).open("xb")
+        except OSError as error:
+            if error.errno not in _NAME_ERRORS:
+                raise
+            raise _refusal(name, f"repeats a name or cannot be one ({error.strerror})") from error
         with file:
             file.writelines(content)
 
@@ -246,13 +249,3 @@ class _Destination:
             self.admit(folder, 0)
             (self._root / folder).mkdir()
             self._folders.add(folder)
-
-
-@contextmanager
-def _name_faults(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _NAME_ERRORS:
-            raise
-        raise _refusal(name, f"repeats a name or cannot be one ({error.strerror})") from error

@@ -65,7 +65,7 @@ class PacketWriter:
         self._written += 1
 
     def skip(self, channel: int, packets: int = 1) -> None:
-        """Own up to lost packets, by leaving a gap in the channel's sequence numbers."""
+        """Report lost packets, by leaving a gap in the channel's sequence numbers."""
         self._next[channel] += packets
 
     def finish(self) -> None:

@@ -127,7 +127,7 @@ class StageRecord(Part):
     argv: list[str] = []
     started_ns: int | None = None
     ended_ns: int | None = None
-    # The collector ran its course and ended well. Its messages are in `stages/<name>.log`.
+    # The collector finished without error. Its messages are in `stages/<name>.log`.
     completed: bool = False
 
 
@@ -203,7 +203,7 @@ class RunRecord(Document):
     run: str
     host: str
     operator: str
-    # None for a run that was made by hand.
+    # None for a run that was started with `experiment run`.
     job: JobRef | None = None
     plan_digest: str
     plan: Plan

@@ -6,7 +6,6 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +18,7 @@ SEAL = "SHA256SUMS"
 FILE_LIMIT = 100_000
 SEAL_LIMIT = 16 << 20
 
-# Below this size, handing a file to a thread costs more than hashing it.
+# Files up to this size are always hashed, even past a deadline, and on the calling thread.
 _SMALL = 64 << 10
 _STEP = 256 << 10
 _SYNCED_SINGLY = 64
@@ -28,8 +27,6 @@ _NAMED = 1000
 _PLAIN = re.compile(r"(?P<hex>[0-9a-fA-F]{64}) [ *](?P<name>.+)", re.DOTALL)
 _TAGGED = re.compile(r"SHA256 ?\((?P<name>.+)\) ?= ?(?P<hex>[0-9a-fA-F]{64})", re.DOTALL)
 _UNESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
-# A line as `seal` writes it, for a name that cannot leave the run.
-_OURS = re.compile(r"^([0-9a-f]{64})  ((?:[\w-][\w.-]*/)*[\w-][\w.-]*)$", re.MULTILINE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -40,85 +37,61 @@ class Verification:
     seal: str | None
 
 
-def _walk(run: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def entries(run: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Each file, link or device below `run`, except `analysis/` and the seal. Follows no link."""
     folders = [""]
     while folders:
         folder = folders.pop()
-        with os.scandir(f"{run}/{folder}") as listing:
+        with os.scandir(run / folder) as listing:
             for entry in listing:
                 name = folder + entry.name
                 if entry.is_dir(follow_symlinks=False):
                     if name != ANALYSIS:
                         folders.append(name + "/")
                 elif name != SEAL:
-                    yield name, entry
-
-
-def entries(run: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """All but the folders below `run`, less `analysis/` and the seal; no link is followed."""
-    return ((name, entry.stat(follow_symlinks=False)) for name, entry in _walk(run))
+                    yield name, entry.stat(follow_symlinks=False)
 
 
 def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def hash_file(path: str | Path) -> str:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+def hash_file(path: Path) -> str:
+    with os.fdopen(os.open(path, _READING), "rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def hash_while(path: str | Path, go_on: Callable[[], bool]) -> str | None:
-    """A file's digest, or None once `go_on`, which is asked before each read, says no."""
-    digest, buffer = hashlib.sha256(), memoryview(bytearray(_STEP))
+def hash_while(path: Path | str, go_on: Callable[[], bool]) -> str | None:
+    """A file's digest, or None if `go_on`, which is called before each read, returns False."""
+    digest = hashlib.sha256()
     with os.fdopen(os.open(path, _READING), "rb", buffering=0) as file:
         while go_on():
-            if not (size := file.readinto(buffer)):
+            if not (chunk := file.read(_STEP)):
                 return digest.hexdigest()
-            digest.update(buffer[:size])
+            digest.update(chunk)
     return None
 
 
 def hash_files(
     run: Path, names: Iterable[str], go_on: Callable[[], bool] = lambda: True
 ) -> dict[str, str]:
-    """Digests by name. Large files that `go_on` cut short are left out.
-
-    Small files are hashed here, with the fewest system calls, and large ones on every core.
-    """
+    """Digests by name. Large files are hashed on threads, and left out if `go_on` stops them."""
     digests, large = {}, {}
-    with ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
-        folder = _open_folder(run, stack)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for name in names:
-            descriptor = os.open(run / name if folder is None else name, _READING, dir_fd=folder)
-            try:
-                head = os.read(descriptor, _SMALL)
-                more = os.read(descriptor, 1)
-            finally:
-                os.close(descriptor)
-            if more:
-                large[name] = pool.submit(hash_while, run / name, go_on)
+            if (path := run / name).stat().st_size > _SMALL:
+                large[name] = pool.submit(hash_while, path, go_on)
             else:
-                digests[name] = hashlib.sha256(head).hexdigest()
+                digests[name] = hash_file(path)
     return digests | {name: found for name, future in large.items() if (found := future.result())}
 
 
-def _open_folder(run: Path, stack: ExitStack) -> int | None:
-    """Saves looking the whole path up for each file, where the system allows."""
-    if os.open not in os.supports_dir_fd:
-        return None
-    folder = os.open(run, os.O_RDONLY)
-    stack.callback(os.close, folder)
-    return folder
-
-
 def seal(run: Path, known: Mapping[str, str] | None = None) -> str:
-    """Put every file on disk, then list them; gives the seal's digest.
+    """Sync every file to disk, write the seal and return its digest.
 
     `run` holds no symbolic link. `known` has the digests of files that are already hashed.
     """
-    names = sorted(name for name, _ in _walk(run))
+    names = sorted(name for name, _ in entries(run))
     digests = dict(known or {})
     digests |= hash_files(run, [name for name in names if name not in digests])
     # One sync of the file system beats thousands of single ones.
@@ -148,9 +121,6 @@ def parse(listing: bytes) -> dict[str, str]:
     if listing.count(b"\n") > 2 * FILE_LIMIT:
         raise ValueError(f"it lists more than {FILE_LIMIT:,} files")
     text = os.fsdecode(listing).removeprefix("\ufeff")
-    digests = {name: digest for digest, name in _OURS.findall(text)}
-    if text.endswith("\n") and len(digests) == text.count("\n"):
-        return digests
     digests = {}
     for number, raw in enumerate(text.split("\n"), 1):
         line = raw.removesuffix("\r")
@@ -201,13 +171,9 @@ def verify(run: Path, expected: str | None = None) -> Verification:
 
 
 def _compare(run: Path, listed: dict[str, str]) -> FileCheck:
-    present = dict(_walk(run))
-    plain = (
-        n for n, entry in present.items() if n in listed and entry.is_file(follow_symlinks=False)
-    )
+    present = dict(entries(run))
+    plain = (name for name in listed if name in present and stat.S_ISREG(present[name].st_mode))
     digests = hash_files(run, plain)
-    if digests == listed and len(present) == len(listed):
-        return FileCheck(listed=len(listed), verified=len(listed))
     verified = {name for name, digest in digests.items() if digest == listed[name]}
 
     def named(names: set[str]) -> list[str]:

@@ -106,7 +106,7 @@ def _run_and_judge(host: "Host", request: "Request", wait: bool, as_json: bool) 
 
 
 def _leave_when_stopped(host: "Host", run: Path) -> None:
-    """Judging a large run takes long, and it can be done again: the host is already restored."""
+    """Exit soon after a stop signal. The host is restored, and judging can be done again."""
     stopped = threading.Event()
     host.signals.on_stop = stopped.set
 

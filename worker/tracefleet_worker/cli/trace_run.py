@@ -1,4 +1,4 @@
-"""`trace-run`."""
+"""`trace-run`: holds this host's session around a command."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`trace-status`."""
+"""`trace-status`: prints this host's state."""
 
 from collections.abc import Iterator
 from pathlib import Path

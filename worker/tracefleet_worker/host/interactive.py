@@ -1,4 +1,4 @@
-"""What a person at the terminal does with the engine."""
+"""The work behind `experiment run`, `experiment recover` and `trace-run`."""
 
 import os
 import shlex
@@ -34,7 +34,7 @@ def run_experiment(host: Host, request: Request, wait: bool) -> Run:
 
 
 def lift_quarantine(host: Host, operator: str, force: bool) -> bool:
-    """Tells whether there was anything to do."""
+    """Recover the host and lift its quarantine. Return whether there was anything to do."""
     state = host.state
     with session(host, Holder.now(operator, "experiment recover")), turn(host):
         held, journalled = quarantine.current(state), state.journal.exists()
@@ -60,10 +60,10 @@ def _recover_if_idle(host: Host) -> None:
     with ExitStack() as stack:
         try:
             stack.enter_context(turn(host))
-        except (BusyError, RunEnded):  # Nested in a run, whose journal it is.
+        except (BusyError, RunEnded):  # Nested in a run, which owns the journal.
             return
         if held := quarantine.current(host.state):
-            # Mending a quarantined host is work for a session too.
+            # Only a warning, since people use trace-run to mend the host.
             note(f"warning: this host is {held}")
         else:
             recover(host.state, check=host.loop.check)

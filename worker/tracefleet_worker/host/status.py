@@ -1,4 +1,4 @@
-"""This host now. It takes no lock and writes nothing, and leaves a busy host's hardware alone."""
+"""Reports this host's state. It takes no lock, writes nothing and probes no busy hardware."""
 
 import socket
 from typing import Any
@@ -9,9 +9,10 @@ from tracefleet_worker.host.engine import controls
 from tracefleet_worker.host.engine.failure import PreflightError
 from tracefleet_worker.host.engine.locks import holder
 from tracefleet_worker.host.engine.locks.holder import Holder
-from tracefleet_worker.host.engine.preflight import checked_tool, free_disk
+from tracefleet_worker.host.engine.preflight import checked_tool
 from tracefleet_worker.host.engine.recovery import quarantine
 from tracefleet_worker.host.engine.system import perf_probe, procfs
+from tracefleet_worker.host.engine.system.disk import Room
 from tracefleet_worker.host.engine.system.facts import reserved_memory
 from tracefleet_worker.host.engine.system.state import State
 from tracefleet_worker.versions import PARSER, host_versions
@@ -40,7 +41,7 @@ def host_status(config: HostConfig) -> Report:
         "needs_recovery": state.journal.exists() and not run,
         "controls": {name: _control(config, name, session, lease) for name in config.controls},
         "memmap": reserved_memory(procfs.read("/proc/cmdline") or ""),
-        "disk": {"path": str(state.runs), "free_bytes": free_disk(state)},
+        "disk": {"path": str(state.runs), "free_bytes": Room.of(state.runs).bytes},
         "collectors": _collectors(config, measuring),
         "tools": {name: _tool(config, name, measuring) for name in config.tools},
         "versions": host_versions() | {"parser": PARSER},
@@ -55,7 +56,7 @@ def _holder(found: Holder | None) -> Report | None:
 def _control(config: HostConfig, name: str, session: Holder | None, lease: Holder | None) -> Report:
     spec = config.controls[name]
     report: Report = {"kind": spec.kind, "simulated": spec.simulated, "value": None, "note": None}
-    # Reading an MSR interrupts each CPU, and a vendor's tool may not bear a second user.
+    # Reading an MSR interrupts each CPU, and a vendor's tool may not allow two callers at once.
     if spec.kind != "file" and (lease or (session and spec.kind == "command")):
         if lease and name in lease.controls:
             return report | {"value": lease.controls[name], "note": "as set by the run"}

@@ -142,7 +142,7 @@ def _trace(kind: str, rate: float, start: int, length: int, fault: str) -> bytes
 
 
 def _payloads(total: float, periods: int, channel: int) -> Iterator[int]:
-    """Counts that swell and ebb in whole waves, and so add up to `total`."""
+    """Counts that follow a sine wave and add up to `total`."""
     turn, before = 2 * math.pi * (3 + channel), 0
     for step in range(periods + 1):
         part = step / periods

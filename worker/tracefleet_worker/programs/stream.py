@@ -20,6 +20,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np
 from numpy.typing import NDArray
 
+from tracefleet_shared.deadline import Deadline
+
 Array = NDArray[np.float64]
 
 SCALAR = 3.0
@@ -89,7 +91,7 @@ class Times:
 class Benchmark:
     def __init__(self, names: list[str], size: int, threads: int) -> None:
         self.names, self.size = names, size
-        # One pool a share, so that the thread which first touched the pages goes on using them.
+        # One pool for each share, so that the thread that first touched its pages keeps them.
         self.pools = [ThreadPoolExecutor(1) for _ in range(threads - 1)]
         sizes = [size // threads + (index < size % threads) for index in range(threads)]
         made = [pool.submit(Share, n) for pool, n in zip(self.pools, sizes[1:], strict=True)]
@@ -107,11 +109,11 @@ class Benchmark:
 
     def measure(self, stop: threading.Event, seconds: float) -> dict[str, Times]:
         times = {name: Times() for name in self.names}
-        end = time.monotonic() + seconds
+        deadline = Deadline(seconds)
         while True:
             for name in self.names:
                 times[name].add(self.timed(name))
-            if stop.is_set() or time.monotonic() >= end:
+            if stop.is_set() or deadline.passed():
                 return times
 
     def validates(self) -> bool:

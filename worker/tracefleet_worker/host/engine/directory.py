@@ -17,6 +17,7 @@ from tracefleet_worker.host.engine.recovery.replay import BOTH_DIED, recover
 from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.sealing import sealer
+from tracefleet_worker.host.engine.sealing.removal import remove_tree
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.disk import Room
 from tracefleet_worker.host.engine.system.facts import host_facts
@@ -32,7 +33,7 @@ def _path_part(name: str) -> str:
 
 @contextmanager
 def run_directory(host: Host, request: Request, cleared: Cleared) -> Iterator[Run]:
-    """However the body ends, the tree is ended and the run is sealed with the reason."""
+    """Create a run. However the body ends, kill its processes and seal it with the outcome."""
     run = _plan_run(host, request, cleared)
     _create(run)
     cut_short = None
@@ -47,7 +48,7 @@ def run_directory(host: Host, request: Request, cleared: Cleared) -> Iterator[Ru
     try:
         finish(run, cut_short)
     except Exception as error:
-        # The locks are about to go, and the journal must not outlast them unreplayed.
+        # Replay the journal now, while the locks are still held.
         recover(host.state, outcome_of(error), check=host.loop.check)
         run.record = RunRecord.decode((run.path / RECORD).read_bytes(), RECORD)
         run.seal = digest_of((run.path / SEAL).read_bytes())
@@ -66,7 +67,7 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
         simulated=cleared.simulated,
         started=started,
         started_ns=procfs.now_ns(),
-        # True of a draft that is never replaced.
+        # Placeholder outcome: it stays only if the engine and the guardian both die.
         outcome=BOTH_DIED,
         facts=host_facts(),
         versions=host_versions(),
@@ -94,7 +95,7 @@ def _create(run: Run) -> None:
             undo.callback(run.journal.end)
             for folder, mode in ((run.path, 0o755), (run.work, 0o700)):
                 folder.mkdir()
-                undo.callback(sealer.remove_tree, folder)
+                undo.callback(remove_tree, folder)
                 folder.chmod(mode)
             (run.path / OUTPUT).mkdir()
             with (run.path / sealer.RESERVE).open("xb", buffering=0) as reserve:

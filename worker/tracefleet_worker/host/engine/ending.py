@@ -1,4 +1,4 @@
-"""The end of a run: its outcome is settled, its disk is given back, and it is sealed."""
+"""Ends a run: decides its outcome, removes its work folder and seals it."""
 
 import errno
 import traceback
@@ -13,14 +13,14 @@ from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.recovery import quarantine
 from tracefleet_worker.host.engine.run_state import Run
-from tracefleet_worker.host.engine.sealing.deadline import Deadline
+from tracefleet_worker.host.engine.sealing.deadline import SealingDeadline
 from tracefleet_worker.host.engine.sealing.removal import discard, is_folder, remove_tree
 from tracefleet_worker.host.engine.sealing.sealer import Sealer
 from tracefleet_worker.host.engine.sealing.sieve import Sieve
 from tracefleet_worker.host.engine.system.state import make_shared
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
-# What the engine meets in a folder that a job has rearranged.
+# The errors that the engine gets after a job has removed or replaced its files.
 _REARRANGED = (errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP)
 _FREEING_SECONDS = 2.0
 _DISK_FULL = "the host's disk is full"
@@ -46,14 +46,13 @@ def finish(run: Run, error: Exception | None) -> None:
     if faults := "; ".join(run.unrestored):
         quarantine.impose(host.state, faults)
         if record.outcome.capture == "succeeded":
-            record.outcome = RunEnded(
-                Cause.NOT_RESTORED, f"{faults}; the host is quarantined"
-            ).outcome
+            reason = f"{faults}; the host is quarantined"
+            record.outcome = RunEnded(Cause.NOT_RESTORED, reason).outcome
     with ExitStack() as quiet:
-        # An engine that must go seals at once, even in another local host's window.
+        # An engine that was told to stop seals at once, even in another local host's window.
         with suppress(RunEnded):
             quiet.enter_context(host.state.window.closed(host.loop.lock))
-        run.seal = _seal(run, Deadline(run.plan.workload.timeout, host.loop.check))
+        run.seal = _seal(run, SealingDeadline(run.plan.workload.timeout, host.loop.check))
     if not faults:
         run.journal.end()
     elif not quarantine.current(host.state):  # The disk had no room for it.
@@ -68,7 +67,7 @@ def _outcome(run: Run, error: Exception | None) -> Outcome:
 
 
 def _damage(run: Run, error: Exception | None) -> str | None:
-    """What the engine needed and the job did away with."""
+    """Name what the job removed or replaced that the engine needed, if anything."""
     if not is_folder(run.path):
         return "its run's folder"
     if not is_folder(run.path / OUTPUT):
@@ -86,38 +85,36 @@ def _damage(run: Run, error: Exception | None) -> str | None:
     return None
 
 
-def _seal(run: Run, deadline: Deadline) -> str:
+def _seal(run: Run, deadline: SealingDeadline) -> str:
     discard(run.work, run.work.parent, deadline)
     _remake(run.path)
     sealer = Sealer(run.path, run.record, deadline)
-    full = bool(run.used_up) or run.record.outcome.cause == Cause.DISK_FULL
+    full = run.used_up or run.record.outcome.cause == Cause.DISK_FULL
     kept = sealer.sift()
-    if not full:
-        _note_sealing(run, kept)
-        try:
-            return sealer.seal()
-        except OSError as error:
-            if error.errno not in _FULL:
-                raise
+
+    def seal() -> str:
+        # Once the run is sifted, no file may be added to it.
+        if EVENTS in kept.files:
+            run.log("sealing", capture=run.record.outcome.capture, cause=run.record.outcome.cause)
+        return sealer.seal()
+
+    try:
+        if not full:
+            return seal()
+    except OSError as error:
+        if error.errno not in _FULL:
+            raise
     _blame(run, kept)
     sealer.shrink(*run.rooms[0].share(run.host.config))
-    _note_sealing(run, kept)
-    return sealer.seal()
-
-
-def _note_sealing(run: Run, kept: Sieve) -> None:
-    # Once the run is sifted, no file may be added to it.
-    if EVENTS in kept.files:
-        run.log("sealing", capture=run.record.outcome.capture, cause=run.record.outcome.cause)
+    return seal()
 
 
 def _remake(run: Path) -> None:
-    """Make the run's folder again, if the job did away with it."""
-    if not is_folder(run):
-        for folder in (run.parent.parent.parent, run.parent.parent, run.parent):
-            if not folder.is_dir():
-                remove_tree(folder)
-                make_shared(folder)
+    """Make the run's folder again, if the job removed or replaced it."""
+    for folder in reversed(run.parents[:3]):
+        if not folder.is_dir():
+            remove_tree(folder)
+            make_shared(folder)
     with suppress(PermissionError):
         if not is_folder(run):
             remove_tree(run)
@@ -126,7 +123,7 @@ def _remake(run: Path) -> None:
 
 
 def _filled_by_others(run: Run, kept: Sieve) -> bool:
-    """The work folder has gone by now, so `kept` is all that the run still holds."""
+    """Whether the disk is full without this run, of which only `kept` is left by now."""
     runs, work = run.rooms
 
     def taken() -> bool:
@@ -141,7 +138,7 @@ def _filled_by_others(run: Run, kept: Sieve) -> bool:
 
 
 def _blame(run: Run, kept: Sieve) -> None:
-    """A full disk explains any failure, and a success may hide files that were cut short."""
+    """Blame a full disk on the lab or the job. Even a success may have truncated files."""
     outcome = run.record.outcome
     if outcome.capture == "cancelled" or outcome.cause == Cause.NOT_RESTORED:
         return

@@ -1,4 +1,4 @@
-"""Why a run did not start, or did not run its course."""
+"""The errors that keep a run from starting, or end it early."""
 
 from tracefleet_shared.errors import BusyError, InputError
 from tracefleet_shared.evidence.record import Outcome
@@ -15,15 +15,15 @@ class RunEnded(Exception):
 
 
 class PreflightError(InputError):
-    """Something is wrong with this host, whatever the job."""
+    """This host can run no job at all."""
 
 
 class UnfitError(PreflightError):
-    """The plan asks for what this host cannot give, which is no fault of the host's."""
+    """The host is healthy, but lacks something that this plan needs."""
 
 
 class MissingProgramError(UnfitError):
-    """A typo, or a broken installation. Only other hosts can tell which."""
+    """A program is missing: a typo if other hosts lack it too, else a broken installation."""
 
 
 class UnrecoveredError(BusyError):

@@ -1,4 +1,4 @@
-"""What the engine has to hand for every run."""
+"""`Host`: the configuration, state and event loop that all of an engine's runs share."""
 
 import os
 import select
@@ -17,7 +17,7 @@ _PATIENCE = 1.0
 
 
 class GuardianLink:
-    """The engine's end of its line to the guardian. A guardian's death is told by a signal."""
+    """The engine's socket to the guardian. A signal, not this, reports the guardian's death."""
 
     def __init__(self, line: socket.socket) -> None:
         self._line = line
@@ -38,7 +38,7 @@ class GuardianLink:
                 self._line.recv(16)
 
     def lease_runs(self, since: float, seconds: float) -> None:
-        """Tell when the lease would lapse, by time.monotonic(). From any thread."""
+        """Say that the lease lasts `seconds` from `since` (time.monotonic). Thread-safe."""
         with suppress(OSError):
             self._line.send(f"lease {since} {seconds}".encode())
 
@@ -53,5 +53,5 @@ class Host:
     loop: Loop
     signals: Signals
     guardian: GuardianLink
-    # What every process that this engine starts carries; see `tree.mark_descendants`.
+    # Inherited by every process that this engine starts; see `tree.mark_descendants`.
     mark: int | None

@@ -17,9 +17,9 @@ from tracefleet_worker.host.engine.system.procfs import now_ns
 
 @contextmanager
 def machine(run: Run) -> Iterator[None]:
-    """The lease's flock, taken before the launch even when only the stages are measured.
+    """Hold the lease's flock, from before the launch even when only the stages are measured.
 
-    A workload that had to wait for it could end first, and would disturb whoever had it.
+    A workload started earlier would disturb the flock's holder, and might end during the wait.
     """
     host = run.host
     with host.state.window.opened(host.loop.lock) as lock, host.guardian.sharing("lease", lock):

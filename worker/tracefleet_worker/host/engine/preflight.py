@@ -81,10 +81,6 @@ def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
     return Cleared(user, sources, tools, any(used))
 
 
-def free_disk(state: State) -> int:
-    return Room.of(state.runs).bytes
-
-
 def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None:
     """Why the disk cannot take a run that brings `extra` bytes: too few bytes, or inodes."""
     runs, work = Room.of(state.runs), Room.of(state.work)

@@ -63,7 +63,7 @@ def _fetch(run: Run, file: Input, archive: Path) -> None:
 def _hand_over(run: Run) -> None:
     user = run.cleared.user
     if user.separate:
-        # The work folder comes last, so that its new owner can swap nothing while root walks it.
+        # Bottom up, so that the new owner cannot swap a path while root still walks the folder.
         for folder, _, files in os.walk(run.work, topdown=False):
             for path in (*(Path(folder, name) for name in files), Path(folder)):
                 user.give(path)

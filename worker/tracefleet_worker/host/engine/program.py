@@ -15,12 +15,16 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tracefleet_shared.evidence.record import LOAD_LOG, PREPARE_LOG, WORKLOAD_LOG, Cause, Process
+from cachetools import LRUCache
+
+from tracefleet_shared.deadline import Deadline
+from tracefleet_shared.evidence.record import Cause, Process
 from tracefleet_shared.evidence.seal import hash_while
 from tracefleet_shared.spec.plan import Command, Load
 from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.units import show_seconds, show_size
 from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.process.binding import bound_as
 from tracefleet_worker.host.engine.process.output import CappedLog, MarkerSearch
 from tracefleet_worker.host.engine.run_state import Run
@@ -28,21 +32,15 @@ from tracefleet_worker.host.engine.sealing.removal import is_file, is_folder, re
 from tracefleet_worker.host.engine.system.environment import workload_environment
 from tracefleet_worker.host.engine.system.procfs import now_ns
 
-# More than a pty can hold, yet an end to draining when a daemon keeps writing.
+# Enough reads to empty a pty, but finite in case a daemon keeps writing.
 _DRAIN_READS = 64
 # The CPU time that one search for a marker may take; a sound pattern needs microseconds.
 _SEARCH_SECONDS = 2.0
 _EXECUTABLE_LIMIT = 16 << 30
 _HASH_SECONDS = 5.0
-_DIGESTS_KEPT = 64
-_FAILED = {
-    PREPARE_LOG: Cause.PREPARE_FAILED,
-    WORKLOAD_LOG: Cause.WORKLOAD_FAILED,
-    LOAD_LOG: Cause.LOAD_FAILED,
-}
 
-# By an executable's device, inode, size and time of change.
-_digests: dict[tuple[int, ...], str | None] = {}
+# Repeats would otherwise hash a large executable for longer than they run it.
+_digests: LRUCache[tuple[int, ...], str] = LRUCache(64)
 
 
 def open_log(run: Run, name: str) -> CappedLog:
@@ -76,12 +74,11 @@ def describe_exit(status: int) -> str:
 
 
 class Program:
-    """Made before the measured window opens, since it hashes the executable."""
+    """One program of a job. Create it outside the measured window: that hashes its executable."""
 
     def __init__(self, run: Run, role: str, command: Command, log_name: str) -> None:
         self._run, self._command, self._log_name = run, command, log_name
-        self.role = role
-        self.started = False
+        self.role, self.started = role, False
         values = run.values
         self._argv = [placeholders.fill(word, values) for word in command.argv]
         self._env = workload_environment(run.host.config, run.cleared.user)
@@ -100,13 +97,12 @@ class Program:
         if not (path := user.which(str(work / name) if "/" in name else name, search)):
             reason = f"cannot start: {name} is missing, or {user.name} may not run it"
             raise self.failure(Cause.NOT_FOUND, reason)
-        try:
+        with suppress(OSError):
             return path, self._digest(path)
-        except OSError:
-            return path, None
+        return path, None
 
-    def _digest(self, path: str) -> str | None:
-        status, loop = Path(path).stat(), self._run.host.loop
+    def _digest(self, path: str) -> str:
+        status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):
             raise self.failure(Cause.NOT_FOUND, f"cannot start: {path} is not a regular file")
         if status.st_size > _EXECUTABLE_LIMIT:
@@ -115,22 +111,18 @@ class Program:
 
         # A program of ordinary size is hashed however short its timeout is.
         patience = max(self._command.timeout, _HASH_SECONDS)
+        deadline = Deadline(patience)
 
         def go_on() -> bool:
-            loop.attend()
-            return True
-
-        def time_out() -> None:
-            limit = show_seconds(patience)
-            raise self.failure(Cause.TIMEOUT, f"cannot start: hashing {path} took over {limit}")
+            self._run.host.loop.check()
+            return not deadline.passed()
 
         version = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
-        if version not in _digests:
-            if len(_digests) >= _DIGESTS_KEPT:
-                _digests.clear()
-            with loop.timer(patience, time_out):
-                _digests[version] = hash_while(path, go_on)
-        return _digests[version]
+        if not (digest := _digests.get(version) or hash_while(path, go_on)):
+            limit = show_seconds(patience)
+            raise self.failure(Cause.TIMEOUT, f"cannot start: hashing {path} took over {limit}")
+        _digests[version] = digest
+        return digest
 
     def failure(self, cause: Cause, what: str) -> RunEnded:
         return RunEnded(cause, f"the {self.role} {what}")
@@ -205,7 +197,7 @@ class Program:
         return self.record.ended_ns is not None
 
     def abandon(self) -> None:
-        """The run is over; if this still lives, the end of the tree will stop it."""
+        """Record that the engine stops it, if it still runs. `Run.end_tree` does the killing."""
         self.record.stopped = self.record.stopped or not self.ended()
 
     def _close(self) -> None:
@@ -227,15 +219,15 @@ class Program:
         if not (ready := self._ready):
             return
         loop, marker = self._run.host.loop, f"its readiness marker '{ready.marker}'"
-        deadline, limit = time.monotonic() + ready.timeout, show_seconds(ready.timeout)
-        late = self.failure(
-            Cause.NOT_READY, f"was not ready in time: timeout of {limit} for {marker}"
-        )
+        deadline, limit = Deadline(ready.timeout), f"timeout of {show_seconds(ready.timeout)}"
+        late = self.failure(Cause.NOT_READY, f"was not ready in time: {limit} for {marker}")
+        cost = f"one search for {marker} took over {show_seconds(_SEARCH_SECONDS)} of CPU time"
+        slow = self.failure(Cause.MARKER_TOO_SLOW, f"was not seen to be ready: {cost}; simplify it")
 
         def check_search(started: float) -> None:
             if time.thread_time() - started > _SEARCH_SECONDS:
-                raise self._slow_marker(marker)
-            if time.monotonic() > deadline:
+                raise slow
+            if deadline.passed():
                 raise late
 
         def seen() -> bool:
@@ -253,7 +245,7 @@ class Program:
             if seen():
                 return
         except MemoryError as error:
-            raise self._slow_marker(marker) from error
+            raise slow from error
         finally:
             self._search = None
             self._unsearched.clear()
@@ -261,32 +253,25 @@ class Program:
             raise self.failure(Cause.EARLY_EXIT, f"{self.how_it_ended()} before printing {marker}")
         raise late
 
-    def _slow_marker(self, marker: str) -> RunEnded:
-        reason = f"one search for {marker} took over {show_seconds(_SEARCH_SECONDS)} of CPU time"
-        return self.failure(
-            Cause.MARKER_TOO_SLOW, f"was not seen to be ready: {reason}; simplify it"
-        )
-
     def check_status(self) -> None:
         if self.ended() and self.record.exit_status and not self.record.stopped:
-            raise self.failure(_FAILED[self._log_name], self.how_it_ended())
+            raise self.failure(Cause(f"{self.role.split()[0]}_failed"), self.how_it_ended())
 
     def wait_exit(self) -> None:
         self._run.host.loop.until(self.ended)
         self.check_status()
 
     def stop(self, patience: float) -> None:
-        """Ask it to end, and give it time to print its results."""
+        """Send SIGTERM, and wait `patience` seconds for it to print its results and exit."""
         if not self.ended():
             self.record.stopped = True
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGTERM)
+            tree.send([-self.pid], signal.SIGTERM)
             self._run.host.loop.until(self.ended, patience)
         self.check_status()
 
 
 def _make_plain(terminal: int) -> None:
-    """No newline translation, and wide enough that nothing is wrapped."""
+    """Turn newline translation off, and widen the pty so that nothing is wrapped."""
     attributes = termios.tcgetattr(terminal)
     attributes[1] &= ~termios.OPOST
     termios.tcsetattr(terminal, termios.TCSANOW, attributes)

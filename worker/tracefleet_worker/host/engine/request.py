@@ -1,4 +1,4 @@
-"""What the engine is handed: a plan, who wants it, and how to reach the world outside."""
+"""A request for one run: the plan, its operator, and callbacks to the caller."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ class LabLease(Protocol):
     """The lab's half of the lease; the engine adds the flock."""
 
     def acquire(self) -> int:
-        """Gives the fencing number, or raises RunEnded."""
+        """Take the lease and return its fencing number, or raise RunEnded."""
 
     def release(self) -> bool:
-        """Tells whether it was held all the while. Never raises."""
+        """Release the lease and return whether it was held throughout. Never raises."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Request:
     plan: Plan
     run: str
     operator: str
-    # An input's archive.
+    # Returns an input's archive.
     fetch: Callable[[Input], Iterable[bytes]]
     job: JobRef | None = None
     lease: LabLease | None = None
-    # Told the run's directory before it is made.
+    # Called with the run's directory before it is made.
     on_directory: Callable[[Path], object] = lambda _: None
     on_progress: Callable[[str], object] = lambda _: None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, Cause
+from tracefleet_worker.host.engine.collectors.stages import run_stages
 from tracefleet_worker.host.engine.directory import run_directory
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.lease import machine, measured_window
@@ -15,7 +16,6 @@ from tracefleet_worker.host.engine.program import Program, open_log
 from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.sealing.removal import sweep
-from tracefleet_worker.host.engine.stages import run_stages
 
 
 def execute(host: Host, request: Request, who: Holder) -> Run:
@@ -34,13 +34,13 @@ def execute(host: Host, request: Request, who: Holder) -> Run:
             with machine(run), window if whole else nullcontext(), _running(run, workload, load):
                 with nullcontext() if whole else window:
                     run_stages(run, workload, load)
-                _see_out(run, workload, load)
+                _wait_for_end(run, workload, load)
     return run
 
 
 @contextmanager
 def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None]:
-    """The workload is ready and its load has started; afterwards the whole tree is dead."""
+    """Start the workload and the load and wait until they are ready. On exit, kill them all."""
     loop, plan = run.host.loop, run.plan
     with ExitStack() as stack:
         stack.callback(_end_all, run, workload, load)
@@ -60,13 +60,13 @@ def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None
 
 def _end_all(run: Run, *programs: Program | None) -> None:
     run.end_tree()
-    # Their ends are noted now, while the lease still holds.
+    # Record their exits now, while the lease still holds.
     for program in programs:
         if program and program.started:
             program.ended()
 
 
-def _see_out(run: Run, workload: Program, load: Program | None) -> None:
+def _wait_for_end(run: Run, workload: Program, load: Program | None) -> None:
     spec = run.plan.workload
     if spec.until == "exit":
         workload.wait_exit()

@@ -1,4 +1,4 @@
-"""A run in the making: its folders, its record and its journal."""
+"""A run in progress: its folders, its record and its journal."""
 
 import sys
 from contextlib import ExitStack, suppress
@@ -32,13 +32,13 @@ class Run:
     journal: Journal
     # What was free at the start, for the run's folder and for its work folder.
     rooms: tuple[Room, Room]
-    # The one that had run out when the run ended, and of what.
+    # The disk that was full when the run ended, and "space" or "inodes".
     used_up: tuple[Room, str] | None = None
     # Logs that the job removed or replaced while they were being written.
     lost_logs: list[str] = field(default_factory=list)
     # Closed once the process tree is dead, and before the seal.
     resources: ExitStack = field(default_factory=ExitStack)
-    # What keeps the host from being as it was found.
+    # Whatever could not be restored; any entry quarantines the host.
     unrestored: list[str] = field(default_factory=list)
     survivors: list[int] = field(default_factory=list)
     # The digest of SHA256SUMS, once there is one.
@@ -64,7 +64,7 @@ class Run:
             self.journal.add(Entry(started={pid: start}))
 
     def end_tree(self) -> None:
-        # First, since files that a process holds open go with it.
+        # Look at the disks first: killing a process frees the deleted files that it holds open.
         for room in self.rooms:
             if not self.used_up and (kind := room.used_up()):
                 self.used_up = room, kind

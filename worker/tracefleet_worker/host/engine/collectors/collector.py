@@ -1,16 +1,16 @@
-"""The life of a collector: arm, start, stop, finish, and close however that went."""
+"""The base of collectors. Each is armed, started, stopped and finished, and always closed."""
 
-import math
 import os
 import signal
 import subprocess
-import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.evidence.record import STAGES, Cause, StageRecord
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.process.loop import Child
 from tracefleet_worker.host.engine.program import describe_exit, open_log
 from tracefleet_worker.host.engine.run_state import Run
@@ -34,11 +34,11 @@ class Collector(ABC):
             decoder=run.host.config.tools[stage.tool].decoder if stage.tool else self.decoder,
             events=self.source.events,
         )
-        self.deadline = math.inf
+        self.deadline = Deadline()
         self.resources = ExitStack()
 
     def arm(self) -> None:  # noqa: B027 (most have nothing to arm)
-        """Begin what takes long."""
+        """Begin any slow set-up, before the first stage starts."""
 
     def wait_armed(self) -> None:  # noqa: B027
         """Wait until `start` would take no time."""
@@ -52,10 +52,10 @@ class Collector(ABC):
     def start(self) -> None:
         self.begin()
         self.record.started_ns = procfs.now_ns()
-        self.deadline = time.monotonic() + self.stage.duration
+        self.deadline = Deadline(self.stage.duration)
 
     def over(self) -> bool:
-        return time.monotonic() >= self.deadline
+        return self.deadline.passed()
 
     def stop(self) -> None:
         self.record.ended_ns = procfs.now_ns()
@@ -73,8 +73,7 @@ class Collector(ABC):
 
     def workload_tree(self) -> list[int]:
         """The workload's processes, with the orphans that the engine has adopted."""
-        others = frozenset(self.run.host.loop.children) - {self.workload}
-        return procfs.descendants(os.getpid(), without=others)
+        return tree.processes(without=self.run.host.loop.children.keys() - {self.workload})
 
 
 class ProcessCollector(Collector):
@@ -119,16 +118,18 @@ class ProcessCollector(Collector):
     def exited(self) -> bool:
         return self.child.returncode is not None
 
+    def over(self) -> bool:
+        return super().over() or self.exited()
+
     def how_it_ended(self) -> str:
         self._read()
         said = self._log.last_words()
         return f"{self.source.name} {describe_exit(self.child.returncode)}" + (said and f": {said}")
 
     def _end_process(self) -> None:
-        """It must be off the hardware before the controls go back and the lease goes."""
+        """Stop the program before the controls are restored and the lease is released."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
             if not self.exited():
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.child.pid, number)
+                tree.send([-self.child.pid], number)
                 self.run.host.loop.settle(self.exited, _GRACE)
         self._read()

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from abc import abstractmethod
+from contextlib import suppress
 
 from tracefleet_worker.host.engine.collectors.collector import ProcessCollector
 from tracefleet_worker.host.engine.collectors.tasks import Task, end_within, paused, tasks_of
@@ -30,43 +31,39 @@ class _Perf(ProcessCollector):
         self._launch(self._tasks())
 
     def _launch(self, tasks: set[Task]) -> None:
-        self._targets = tasks or {Task(self.workload, self.workload)}
-        orders, self._orders = os.pipe()
+        self._targets, self._replied = tasks or {Task(self.workload, self.workload)}, False
+        commands, self._commands = os.pipe()
         self._replies, replies = os.pipe()
-        self._replied = False
-        for ours in (self._orders, self._replies):
+        for ours in (self._commands, self._replies):
             self.resources.callback(os.close, ours)
         target = ["-a"] if self.stage.scope == "system" else self.target(self._targets)
         argv = [self.run.cleared.tools["perf"].path, *self.options(), *target]
         argv += [*event_options(self.source.events), "-D", "-1"]
         try:
-            self.spawn([*argv, "--control", f"fd:{orders},{replies}"], {}, (orders, replies))
+            self.spawn([*argv, "--control", f"fd:{commands},{replies}"], {}, (commands, replies))
         finally:
-            os.close(orders)
+            os.close(commands)
             os.close(replies)
         self.run.host.loop.add_reader(self._replies, self._on_reply)
         self.resources.callback(self.run.host.loop.remove_reader, self._replies)
 
     def _on_reply(self) -> None:
         if reply := os.read(self._replies, 64):
-            self._replied = self._replied or b"ack" in reply
+            self._replied |= b"ack" in reply
         else:
             self.run.host.loop.remove_reader(self._replies)
 
-    def _obeys(self, order: str) -> bool:
-        """Give an order. False if perf has exited instead."""
+    def _obeys(self, command: str) -> bool:
+        """Send a control command and wait for its reply. False if perf has exited instead."""
         self._replied = False
-        try:
-            os.write(self._orders, f"{order}\n".encode())
-        except BrokenPipeError:
-            self.run.host.loop.until(self.exited, _PATIENCE)
-        self.run.host.loop.until(lambda: self._replied or self.exited(), _PATIENCE)
-        if not (self._replied or self.exited()):
+        with suppress(BrokenPipeError):
+            os.write(self._commands, f"{command}\n".encode())
+        if not self.run.host.loop.until(lambda: self._replied or self.exited(), _PATIENCE):
             raise self.failure("perf does not answer")
         return self._replied
 
-    def _tell(self, order: str) -> None:
-        if not self._obeys(order):
+    def _tell(self, command: str) -> None:
+        if not self._obeys(command):
             raise self.failure(self.how_it_ended())
 
     def wait_armed(self) -> None:
@@ -80,7 +77,7 @@ class _Perf(ProcessCollector):
 
         perf fails if a target ends before it has attached, and misses a task that starts in that
         time; one that starts later is inherited. So each further try names only the tasks that
-        have lasted, and a try holds once the tasks that it did not name have ended.
+        have lasted, and succeeds once the tasks that it did not name have ended.
         """
         loop = self.run.host.loop
         for tries, short_life in enumerate(_SHORT_LIVES, 1):
@@ -99,7 +96,7 @@ class _Perf(ProcessCollector):
         return False
 
     def _attach_paused(self) -> None:
-        """The last resort, since the workload's own timings may show the pause."""
+        """Attach while the workload is paused. A last resort, as its timings may show the pause."""
         started = time.monotonic()
         with paused(self.workload_tree):
             for _ in range(_PAUSED_TRIES):
@@ -122,9 +119,6 @@ class _Perf(ProcessCollector):
 
     def begin(self) -> None:
         self._tell("enable")
-
-    def over(self) -> bool:
-        return super().over() or self.exited()
 
     def end(self) -> None:
         self._tell("disable")

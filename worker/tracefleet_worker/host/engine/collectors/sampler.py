@@ -3,9 +3,8 @@
 import re
 import time
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.evidence.packets import SUFFIX, Channel, PacketWriter
 from tracefleet_worker.host.engine.collectors.collector import Collector
 from tracefleet_worker.host.engine.system import procfs
@@ -26,12 +25,8 @@ def _cpu_ns(pid: int, stat: procfs.Stat) -> int:
 
 
 def _switches(pid: int) -> int:
-    with suppress(OSError):
-        texts = (
-            procfs.read(f"{task}/status") or "" for task in Path(f"/proc/{pid}/task").iterdir()
-        )
-        return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s+(\d+)", text))
-    return 0
+    texts = (procfs.read(f"/proc/{pid}/task/{tid}/status") or "" for tid in procfs.threads(pid))
+    return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s+(\d+)", text))
 
 
 def _totals(pids: list[int], *, switches: bool = False) -> Counter[str]:
@@ -77,7 +72,7 @@ class ProcfsTrace(Collector):
         self._writer = PacketWriter(file, [Channel("PROC", "cpu_time", "ns")])
 
     def begin(self) -> None:
-        self._pids, self._scanned = self.workload_tree(), time.monotonic()
+        self._pids, self._rescan = self.workload_tree(), Deadline(_RESCAN_SECONDS)
         self._total = _totals(self._pids)["task-clock"]
 
     def start(self) -> None:
@@ -87,8 +82,8 @@ class ProcfsTrace(Collector):
         self.resources.enter_context(self.run.host.loop.timer(period, self._sample, repeat=True))
 
     def _sample(self) -> None:
-        if time.monotonic() - self._scanned > _RESCAN_SECONDS:
-            self._pids, self._scanned = self.workload_tree(), time.monotonic()
+        if self._rescan.passed():
+            self._pids, self._rescan = self.workload_tree(), Deadline(_RESCAN_SECONDS)
         before, self._total = self._total, _totals(self._pids)["task-clock"]
         self._writer.write(0, procfs.now_ns(), max(self._total - before, 0))
 

@@ -2,12 +2,11 @@
 
 import os
 import signal
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.process.tree import send
 from tracefleet_worker.host.engine.system import procfs
@@ -27,8 +26,7 @@ class Task(NamedTuple):
 def tasks_of(pids: list[int]) -> set[Task]:
     tasks: set[Task] = set()
     for pid in pids:
-        with suppress(OSError):
-            tasks.update(Task(pid, int(path.name)) for path in Path(f"/proc/{pid}/task").iterdir())
+        tasks.update(Task(pid, tid) for tid in procfs.threads(pid))
         # A leader that left by pthread_exit is still listed, and perf cannot attach to it.
         if (leader := procfs.stat(pid)) is None or leader.state in "ZX":
             tasks.discard(Task(pid, pid))
@@ -37,10 +35,9 @@ def tasks_of(pids: list[int]) -> set[Task]:
 
 def end_within(loop: Loop, tree: Tree, tasks: set[Task], seconds: float) -> bool:
     """Wait for `tasks` to end, and for the processes that they start. False if any is left."""
-    deadline = time.monotonic() + seconds
-    known = set(tree())
+    deadline, known = Deadline(seconds), set(tree())
     while tasks:
-        if time.monotonic() >= deadline:
+        if deadline.passed():
             return False
         loop.until(lambda: False, _POLL)
         pids = tree()
@@ -57,7 +54,7 @@ def end_within(loop: Loop, tree: Tree, tasks: set[Task], seconds: float) -> bool
 
 @contextmanager
 def paused(tree: Tree) -> Iterator[None]:
-    """Stop the processes. Parents stop first and go on last, so that none sees a stopped child."""
+    """Pause the processes. Parents stop first and resume last, so none sees a stopped child."""
     seen = {pid for pid in tree() if (stat := procfs.stat(pid)) and stat.state in "Tt"}
     stopped: list[int] = []
     try:

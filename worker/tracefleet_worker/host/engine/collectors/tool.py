@@ -1,5 +1,6 @@
 """A vendor's capture tool. It is told how long to capture, and the stage ends when it exits."""
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.spec.host import Tool
 from tracefleet_shared.spec.syntax import placeholders
@@ -30,10 +31,7 @@ class ToolCollector(ProcessCollector):
         started = now_ns()
         super().start()
         self.record.started_ns = started
-        self.deadline += self._tool.grace
-
-    def over(self) -> bool:
-        return super().over() or self.exited()
+        self.deadline = Deadline(self.stage.duration + self._tool.grace)
 
     def end(self) -> None:
         if not self.exited():

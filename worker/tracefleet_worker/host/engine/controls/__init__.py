@@ -3,7 +3,9 @@
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import suggest
 from tracefleet_shared.evidence.record import ControlRecord
 from tracefleet_shared.spec.host import CommandControl, ControlSpec, HostConfig, MsrControl
@@ -40,7 +42,7 @@ def control_of(config: HostConfig, name: str) -> Control:
 
 
 def words(spec: ControlSpec) -> dict[str, str]:
-    """The words that templates use for a control's values, and how each reads."""
+    """Map each word that a template may use for a control to the value that it reads as."""
     return {word: hex(v) if isinstance(v, int) else v for word, v in spec.values.items()}
 
 
@@ -82,7 +84,7 @@ def apply(entry: Baseline) -> None:
 
 
 def restore(baselines: list[Baseline]) -> list[str]:
-    """Put every control back, last first, whatever becomes of the others; gives what failed."""
+    """Restore every control in reverse order, even if some fail, and return the failures."""
     controls = [(_control(entry.spec, entry.env), entry.record) for entry in baselines]
     for control, record in controls:
         record.at_end = _try_read(control)
@@ -99,20 +101,17 @@ def restore(baselines: list[Baseline]) -> list[str]:
 
 
 def _settled(control: Control, wanted: dict[str, str]) -> dict[str, str]:
-    """Read a control until it shows `wanted`, or has had long enough to."""
-    deadline, pause = time.monotonic() + _SETTLE_SECONDS, 0.002
-    while True:
-        found, left = control.read(), deadline - time.monotonic()
-        if wanted.items() <= found.items() or left <= 0:
-            return found
-        time.sleep(min(pause := 2 * pause, left))
+    """Read a control until it shows `wanted`, or the time to settle is up."""
+    deadline, pause = Deadline(_SETTLE_SECONDS), 0.002
+    while not (wanted.items() <= (found := control.read()).items() or deadline.passed()):
+        time.sleep(min(pause := 2 * pause, deadline.left))
+    return found
 
 
 def _try_read(control: Control) -> dict[str, str] | None:
-    try:
+    with suppress(ControlError):
         return control.read()
-    except ControlError:
-        return None
+    return None
 
 
 def _write_back(control: Control, record: ControlRecord) -> str | None:

@@ -1,15 +1,13 @@
 """A control that a vendor's tool reads and writes."""
 
-import os
 import shutil
-import signal
-import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
+from subprocess import TimeoutExpired
 
 from tracefleet_shared.spec.host import CommandControl, HostConfig
 from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.placeholders import Slot
+from tracefleet_worker.commands import run_command
 from tracefleet_worker.host.engine.controls.control import ControlError
 from tracefleet_worker.host.engine.system.environment import host_values
 
@@ -48,25 +46,12 @@ class Command:
     def _run(self, words: list[str], values: dict[str, str]) -> str:
         argv = [placeholders.fill(word, values) for word in words]
         try:
-            with subprocess.Popen(
-                argv,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=self._env,
-                cwd="/",
-                start_new_session=True,
-                errors="replace",
-            ) as process:
-                try:
-                    output, messages = process.communicate(timeout=self._spec.timeout)
-                except subprocess.TimeoutExpired:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-                    raise ControlError(f"{argv[0]} took over {self._spec.timeout:g}s") from None
+            done = run_command(argv, self._spec.timeout, env=self._env, cwd="/")
+        except TimeoutExpired:
+            raise ControlError(f"{argv[0]} took over {self._spec.timeout:g}s") from None
         except (OSError, ValueError) as error:
             raise ControlError(f"cannot run {argv[0]}: {error}") from error
-        if process.returncode:
-            said = (messages or output).strip()[-300:]
-            raise ControlError(f"{argv[0]} exited with status {process.returncode}: {said}")
-        return output.strip()
+        if done.returncode:
+            said = (done.stderr or done.stdout).strip()[-300:]
+            raise ControlError(f"{argv[0]} exited with status {done.returncode}: {said}")
+        return done.stdout.strip()

@@ -14,7 +14,7 @@ class ControlError(Exception):
 
 
 class Baseline(Part):
-    """Whole in itself, since the host's file may have changed by the time it is replayed."""
+    """All that restoring a control needs, since the host's file may change before a replay."""
 
     spec: ControlSpec
     env: dict[str, str]

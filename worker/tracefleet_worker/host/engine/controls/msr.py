@@ -33,7 +33,7 @@ class Msr:
         return [f"cpu{cpu}" for cpu in cpus]
 
     def _check_cpu(self) -> None:
-        """The same address means something else on another CPU."""
+        """Refuse any other CPU model, where the same address means something else."""
         wanted, (vendor, family, model) = self._spec.cpu, cpu_identity()
         if (wanted.vendor, wanted.family) != (vendor, family) or wanted.model not in (None, model):
             only = "" if wanted.model is None else f" model {wanted.model}"

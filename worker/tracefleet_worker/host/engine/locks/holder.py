@@ -28,7 +28,7 @@ class Holder(Document):
 
     @classmethod
     def now(cls, operator: str, what: str) -> "Holder":
-        """For this engine."""
+        """A record that names this engine and its guardian."""
         return cls(
             operator=operator,
             user=user_name(os.geteuid()),
@@ -60,7 +60,7 @@ def _write(path: Path, data: bytes) -> None:
     with suppress(OSError), os.fdopen(open_shared(path, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
-            # Padded, never truncated: ext4 flushes a file that is cut to nothing and refilled.
+            # Padded, not truncated: the file keeps its block, so it can be written on a full disk.
             file.write(data.ljust(min(status.st_size, 1 << 16)))
 
 

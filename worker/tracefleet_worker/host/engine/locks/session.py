@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import BusyError
 from tracefleet_worker import flock
 from tracefleet_worker.host.engine.host import Host
@@ -27,7 +28,7 @@ def session(host: Host, who: Holder, *, wait: bool = False) -> Iterator[None]:
 
 @contextmanager
 def turn(host: Host, *, wait: bool = False) -> Iterator[None]:
-    """Inside a session, the right to make a run or to recover from one."""
+    """Take the run lock, so that commands in one session run or recover one at a time."""
     with flock.lock_file(host.state.run_lock) as lock:
         _take(host, lock, host.state.run_lock, host.state.run_holder, wait)
         with host.guardian.sharing("run", lock):
@@ -39,9 +40,8 @@ def _take(host: Host, lock: int, path: Path, record: Path, wait: bool) -> None:
         host.loop.lock(lock)
     elif not flock.try_lock(lock):
         # The winner may not have written its record yet.
-        for _ in range(10):
-            if holder.recorded(record):
-                break
+        deadline = Deadline(0.1)
+        while not holder.recorded(record) and not deadline.passed():
             host.loop.until(lambda: False, 0.01)
         rival = holder.current(record, path) or "another process"
         raise BusyError(f"{host.config.name} is busy: its session is held by {rival}")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_worker.flock import try_lock
 
 Callback = Callable[[], object]
@@ -22,6 +23,17 @@ T = TypeVar("T")
 _SLICE = 0.005
 
 
+class _Timer(Deadline):
+    def __init__(self, seconds: float, callback: Callback, repeat: bool) -> None:
+        super().__init__(seconds)
+        self.callback, self._period = callback, seconds if repeat else math.inf
+
+    def fire(self) -> None:
+        # Counted from when it was due, so that a sampling rate does not drift.
+        self._due = max(self._due + self._period, time.monotonic())
+        self.callback()
+
+
 class Loop:
     """One for each process, on its main thread. It reaps every child, adopted ones too."""
 
@@ -29,7 +41,7 @@ class Loop:
         self._poll = select.poll()
         self._readers: dict[int, Callback] = {}
         self._checks: list[Callback] = []
-        self._timers: dict[object, tuple[float, Callback, float | None]] = {}
+        self._timers: list[_Timer] = []
         self.children: dict[int, Child] = {}
         self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.add_reader(self._woken, self._on_wake)
@@ -44,7 +56,7 @@ class Loop:
         os.close(self._waker)
 
     def wake(self) -> None:
-        """From any thread."""
+        """Make the current wait test its condition again. Any thread may call it."""
         with suppress(BlockingIOError):
             os.write(self._waker, b"\0")
 
@@ -62,7 +74,7 @@ class Loop:
         return child
 
     def reap(self) -> bool:
-        """Collect the children that have ended; tells whether any is left."""
+        """Collect the children that have ended, and return whether any is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -89,24 +101,18 @@ class Loop:
 
     @contextmanager
     def timer(self, seconds: float, callback: Callback, *, repeat: bool = False) -> Iterator[None]:
-        key = object()
-        self._timers[key] = (time.monotonic() + seconds, callback, seconds if repeat else None)
+        self._timers.append(timer := _Timer(seconds, callback, repeat))
         try:
             yield
         finally:
-            self._timers.pop(key, None)
+            self._timers.remove(timer)
 
     def check(self) -> None:
         for check in self._checks:
             check()
 
-    def attend(self) -> None:
-        """Apply the checks and timers between two steps of long work."""
-        self.check()
-        self._fire_timers()
-
     def compute(self, work: Callable[[], T], check: Callback) -> T:
-        """Do work that has no steps, such as a regular expression's search, and still attend.
+        """Run one long call, such as a regex search, while checks and timers still apply.
 
         `re` keeps the interpreter's lock but runs signal handlers, so a timer of CPU time breaks
         in. It never fires for quick work. `check` is called then too, and ends the work by raising.
@@ -122,52 +128,44 @@ class Loop:
     def _on_slice(self, *_: object) -> None:
         if self._computing:
             self._computing()
-            self.attend()
+            self.check()
+            self._fire_timers()
             signal.setitimer(signal.ITIMER_VIRTUAL, _SLICE)
 
     def until(self, done: Callback, timeout: float = math.inf) -> bool:
         """Wait for `done`; False if the time ran out first."""
-        deadline = time.monotonic() + timeout
+        deadline = Deadline(timeout)
         while True:
             self.check()
             if done():
                 return True
-            if time.monotonic() >= deadline:
+            if deadline.passed():
                 return False
-            self._step(min([deadline, *(due for due, _, _ in self._timers.values())]))
+            self._step(min(each.left for each in (deadline, *self._timers)))
             self._fire_timers()
 
     def settle(self, done: Callback, timeout: float = math.inf) -> bool:
         """Like `until`, for clean-up, which no check or timer may cut short."""
-        deadline = time.monotonic() + timeout
-        while not done():
-            if time.monotonic() >= deadline:
-                return False
-            self._step(deadline)
-        return True
+        deadline = Deadline(timeout)
+        while not (finished := done()) and not deadline.passed():
+            self._step(deadline.left)
+        return bool(finished)
 
-    def _step(self, deadline: float) -> None:
+    def _step(self, seconds: float) -> None:
         # poll() takes a C int of milliseconds.
-        seconds = min(max(deadline - time.monotonic(), 0), 86400)
-        for descriptor, _ in self._poll.poll(seconds * 1000):
+        for descriptor, _ in self._poll.poll(min(seconds, 86400) * 1000):
             if callback := self._readers.get(descriptor):
                 callback()
 
     def _fire_timers(self) -> None:
-        now = time.monotonic()
-        for key, (due, callback, period) in list(self._timers.items()):
-            if due <= now:
-                if period:
-                    self._timers[key] = (max(due + period, now), callback, period)
-                else:
-                    del self._timers[key]
-                callback()
+        for timer in [timer for timer in self._timers if timer.passed()]:
+            timer.fire()
 
     def lock(self, descriptor: int, mode: int = fcntl.LOCK_EX) -> None:
         """Wait for a flock while output is read and checks apply."""
         if try_lock(descriptor, mode):
             return
-        # If the wait is given up, closing this copy is what lets the late lock go again.
+        # The thread locks a copy, so that a lock won after the wait was given up is released.
         copy, taken = os.dup(descriptor), threading.Event()
 
         def take() -> None:

@@ -1,12 +1,12 @@
-"""What else went on in the measured window: two readings, and nothing in between."""
+"""Measures other activity on the host, from readings at the window's start and end."""
 
 import os
 import re
 import resource
 from dataclasses import dataclass
-from functools import cache
 
 from tracefleet_shared.evidence.record import Noise
+from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.facts import sysfs_files
@@ -26,7 +26,7 @@ class Reading:
 
     @classmethod
     def take(cls, loop: Loop) -> "Reading":
-        below = procfs.descendants(os.getpid()) if loop.reap() else []
+        below = tree.processes() if loop.reap() else []
         living = sum(found.cpu_ticks for pid in below if (found := procfs.stat(pid)))
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
         own = resource.getrusage(resource.RUSAGE_SELF)
@@ -34,7 +34,9 @@ class Reading:
         user, nice, system, _, _, irq, softirq, steal = (ticks + [0] * 8)[:8]
         swaps = re.findall(r"\npswp(?:in|out) (\d+)", procfs.read("/proc/vmstat") or "")
         throttles = sysfs_files("cpu/cpu[0-9]*/thermal_throttle/core_throttle_count")
-        held_back = re.search(r"throttled_usec (\d+)", procfs.read(_cgroup_stat()) or "")
+        group = re.search(r"^0::(.*)", procfs.read("/proc/self/cgroup") or "", re.MULTILINE)
+        usage = procfs.read(f"/sys/fs/cgroup{group[1] if group else ''}/cpu.stat")
+        held_back = re.search(r"throttled_usec (\d+)", usage or "")
         return cls(
             at_ns=procfs.now_ns(),
             busy=(user + nice + system + irq + softirq) * procfs.TICK,
@@ -61,9 +63,3 @@ class Reading:
             harness_cpu=round(harness, 6),
             harness_wakeups=self.wakeups - start.wakeups,
         )
-
-
-@cache
-def _cgroup_stat() -> str:
-    own = re.search(r"^0::(.*)", procfs.read("/proc/self/cgroup") or "", re.MULTILINE)
-    return f"/sys/fs/cgroup{own[1] if own else ''}/cpu.stat"

@@ -12,7 +12,7 @@ _OVERLAP = 4096
 
 
 class CappedLog:
-    """Keeps the start and the end, where the results are. A write never raises; see `error`."""
+    """A log that keeps only its start and end once it is full. Write errors go to `error`."""
 
     def __init__(self, path: Path, limit: int) -> None:
         self._file = path.open("ab", buffering=0)
@@ -40,7 +40,7 @@ class CappedLog:
             self.error = error
 
     def last_words(self) -> str:
-        """The last line, or a recent one that reports an error, as compilers end on context."""
+        """A recent line that reports an error, or else the last line."""
         lines = self._recent.decode(errors="replace").strip().splitlines() or [""]
         errors = [line for line in lines if re.search(r"(?i)\berror:", line)]
         return one_line((errors[0] if errors else lines[-1]).strip()[-300:])

@@ -1,4 +1,4 @@
-"""Signals to the engine. A handler only takes note, so none can cut a clean-up short."""
+"""Signals to the engine. Handlers only record them, so none can interrupt a clean-up."""
 
 import signal
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Ends a run's whole process tree, daemonised children included."""
+"""Finds and ends a run's processes, daemonised children included."""
 
 import ctypes
 import os
@@ -6,16 +6,17 @@ import resource
 import secrets
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.system import procfs
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # Linux has not enforced this limit since 2.4, yet every descendant inherits it, through setsid
-# and a cleared environment. That makes it a mark by which to find a tree that has lost its root.
+# and a cleared environment. So its value marks a run's processes, even once they are orphans.
 _RLIMIT_LOCKS = 10
 _PATIENCE = 10.0
 
@@ -35,7 +36,7 @@ def signal_on_parent_death(number: int) -> None:
 
 
 def mark_descendants() -> int | None:
-    """Give this process, and all that it starts from now on, a mark of its own."""
+    """Set a random mark that every process started from now on inherits, and return it."""
     mark = (1 << 61) + secrets.randbits(60)
     try:
         resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
@@ -44,14 +45,40 @@ def mark_descendants() -> int | None:
     return mark
 
 
+def processes(
+    without: Container[int] = (), started: dict[int, int] | None = None, mark: int | None = None
+) -> list[int]:
+    """A run's living processes, leaving out the branches that start in `without`.
+
+    They are all that is below this subreaper, parents first. For a run whose engine died, pass
+    its `mark`, and `started`: pids with their start times, so that a reused pid is left alone.
+    """
+    stats = {pid: s for pid in procfs.pids() if pid not in without and (s := procfs.stat(pid))}
+    children: dict[int, list[int]] = {}
+    for pid, stat in stats.items():
+        children.setdefault(stat.parent, []).append(pid)
+    if started is None:
+        found = children.pop(os.getpid(), [])
+    else:
+        found = [p for p, s in stats.items() if started.get(p) == s.start_time or _has(p, mark)]
+    for pid in found:
+        found.extend(children.pop(pid, ()))
+    return [pid for pid in dict.fromkeys(found) if not stats[pid].dead]
+
+
+def _has(pid: int, mark: int | None) -> bool:
+    return bool(mark) and f" {mark} " in (procfs.read(f"/proc/{pid}/limits") or "")
+
+
 def send(pids: Iterable[int], number: int) -> None:
+    """Signal each process that still exists. A negative pid names a process group."""
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
 def end_tree(loop: Loop, grace: float) -> list[int]:
-    """End every descendant of this subreaper; gives those that would not die."""
+    """End every descendant of this subreaper, and return those that would not die."""
 
     def empty() -> bool:
         return not loop.reap()
@@ -59,35 +86,20 @@ def end_tree(loop: Loop, grace: float) -> list[int]:
     if empty():
         return []
     if grace:
-        tree = procfs.descendants(os.getpid())
-        send(tree, signal.SIGTERM)
-        send(tree, signal.SIGCONT)
+        send(found := processes(), signal.SIGTERM)
+        send(found, signal.SIGCONT)
         loop.settle(empty, grace)
-    deadline = time.monotonic() + _PATIENCE
-    while not empty() and time.monotonic() < deadline:
-        send(procfs.descendants(os.getpid()), signal.SIGKILL)
+    deadline = Deadline(_PATIENCE)
+    while not empty() and not deadline.passed():
+        send(processes(), signal.SIGKILL)
         loop.settle(empty, 0.02)
-    return [] if empty() else procfs.descendants(os.getpid())
+    return [] if empty() else processes()
 
 
 def end_orphans(mark: int | None, started: dict[int, int]) -> list[int]:
-    """End what is left of a run whose engine and guardian died; gives those that would not die.
-
-    `started` maps recorded pids to their start times, so that a reused pid is left alone.
-    """
-    deadline = time.monotonic() + _PATIENCE
-    spared = set(procfs.lineage())
-    while True:
-        roots = {pid for pid, start in started.items() if procfs.start_time(pid) == start}
-        roots |= {pid for pid in procfs.pids() if mark and _carries(pid, mark)}
-        roots -= spared
-        left = [*roots, *procfs.descendants(*roots)] if roots else []
-        if not left or time.monotonic() > deadline:
-            return left
+    """End what a dead engine and guardian left running, and return those that would not die."""
+    deadline, spared = Deadline(_PATIENCE), procfs.lineage()
+    while (left := processes(spared, started, mark)) and not deadline.passed():
         send(left, signal.SIGKILL)
         time.sleep(0.005)
-
-
-def _carries(pid: int, mark: int) -> bool:
-    marked = f" {mark} " in (procfs.read(f"/proc/{pid}/limits") or "")
-    return marked and procfs.start_time(pid) is not None
+    return left

@@ -42,7 +42,7 @@ _ASK_AT, _KILL_AT = 0.8, 0.95
 
 
 def guard(config: HostConfig, body: Body, *, restart: bool = False, terminal: bool = False) -> int:
-    """Run `body` in an engine process and give its exit status.
+    """Run `body` in an engine process and return its exit status.
 
     With `restart`, an engine that dies is replaced. With `terminal`, the engine stays in this
     process group; otherwise it leaves, so that one kill of the group cannot take both.

@@ -42,7 +42,7 @@ class Journal:
             raise
 
     def add(self, entry: Entry) -> None:
-        """A process dies with the machine, so only what concerns controls is forced to disk."""
+        """Append an entry. Only those about controls are synced: no process outlives a crash."""
         durable = bool(entry.baselines or entry.restored)
         with os.fdopen(os.open(self.path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
             # Over the torn end of a line, if a full disk left one.
@@ -70,7 +70,7 @@ class Undo:
 
 def read(path: Path) -> Undo:
     undo = Undo()
-    # What follows the last newline was cut short, so nothing was done on the strength of it.
+    # What follows the last newline was cut short, so the step that it records never began.
     for line in path.read_bytes().split(b"\n")[:-1]:
         entry = Entry.decode(line, f"the journal {path}")
         undo.opening = undo.opening or entry.opening

@@ -1,4 +1,4 @@
-"""A host that could not be put back takes no run until a person has seen to it."""
+"""Marks a host that could not be restored, so that it takes no run until it is mended."""
 
 import os
 from contextlib import suppress

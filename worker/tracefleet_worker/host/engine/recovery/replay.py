@@ -1,11 +1,11 @@
 """Replays a journal: ends what is left of a run, restores its controls and seals it."""
 
 import os
-import subprocess
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from subprocess import TimeoutExpired
 
 from tracefleet_shared.console import exit_status
 from tracefleet_shared.errors import InputError
@@ -20,17 +20,19 @@ from tracefleet_shared.evidence.record import (
 from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.stored import DamagedError
+from tracefleet_worker.commands import run_command
 from tracefleet_worker.host.engine import controls
 from tracefleet_worker.host.engine.failure import UnrecoveredError
 from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.recovery import journal, quarantine
 from tracefleet_worker.host.engine.recovery.journal import Entry, Journal, Opening, Undo
 from tracefleet_worker.host.engine.sealing import sealer
-from tracefleet_worker.host.engine.sealing.deadline import Check, Deadline
+from tracefleet_worker.host.engine.sealing.deadline import Check, SealingDeadline
 from tracefleet_worker.host.engine.sealing.removal import discard, is_file, is_folder
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.state import State, user_name
 
+_REPLAY_SECONDS = 3600
 BOTH_DIED = Outcome(
     capture="interrupted",
     cause=Cause.KILLED,
@@ -39,7 +41,7 @@ BOTH_DIED = Outcome(
 
 
 def ensure_recovered(state: State, check: Check | None = None) -> None:
-    """What whoever takes the session does first. Needs the run lock."""
+    """Refuse a quarantined host, and replay any journal that is left. Needs the run lock."""
     if held := quarantine.current(state):
         raise UnrecoveredError(f"this host is {held}")
     recover(state, BOTH_DIED, check=check)
@@ -48,9 +50,9 @@ def ensure_recovered(state: State, check: Check | None = None) -> None:
 def recover(
     state: State, outcome: Outcome = BOTH_DIED, *, force: bool = False, check: Check | None = None
 ) -> Path | None:
-    """Undo the journalled run, if there is one, and give its directory. Needs the run lock.
+    """Undo the journalled run, if there is one, and return its directory. Needs the run lock.
 
-    With `force`, what cannot be undone is accepted as it is. `check` is as for `Deadline`.
+    With `force`, what cannot be undone is accepted as it is. `check` is as for `SealingDeadline`.
     """
     try:
         owner = state.journal.lstat().st_uid
@@ -88,7 +90,7 @@ def _replay(
             with suppress(OSError):
                 Journal(state.journal).add(Entry(restored=records))
     held = quarantine.impose(state, "; ".join(faults)) if faults and not force else None
-    discard(opening.work_dir, opening.work_dir.parent, Deadline(check=check))
+    discard(opening.work_dir, opening.work_dir.parent, SealingDeadline(check=check))
     try:
         run = seal_interrupted(opening.run_dir, outcome, records, check)
     except OSError as error:
@@ -112,7 +114,7 @@ def seal_interrupted(
         if is_folder(run) and is_file(run / RECORD):
             with (run / RECORD).open("rb") as file:
                 record = RunRecord.decode(file.read(sealer.OWN_BYTES), RECORD)
-    deadline = Deadline(record.plan.workload.timeout if record else 0, check)
+    deadline = SealingDeadline(record.plan.workload.timeout if record else 0, check)
     if record is None and not (is_folder(run) and (run / EVENTS).exists()):
         discard(run, run.parent.parent.parent, deadline)
         return None
@@ -135,19 +137,15 @@ def _recover_as(owner: int, state: State, force: bool) -> None:
     if os.geteuid() != 0:
         raise UnrecoveredError(refusal)
     group = state.journal.lstat().st_gid
+    groups = os.getgrouplist(user_name(owner), group)
+    argv = [sys.executable, "-P", "-m", __spec__.name, str(state.folder), *["force"] * force]
     try:
-        replay = subprocess.run(
-            [sys.executable, "-P", "-m", __spec__.name, str(state.folder), *["force"] * force],
-            user=owner,
-            group=group,
-            extra_groups=os.getgrouplist(user_name(owner), group),
-            env={},
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=False,
+        replay = run_command(
+            argv, _REPLAY_SECONDS, env={}, cwd="/", user=owner, group=group, extra_groups=groups
         )
-        problem = replay.stderr.decode(errors="replace").strip() if replay.returncode else None
+        problem = replay.stderr.strip() if replay.returncode else None
+    except TimeoutExpired:
+        problem = f"it took over {_REPLAY_SECONDS}s"
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}"
     if problem is not None and force:

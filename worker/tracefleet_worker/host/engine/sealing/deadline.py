@@ -1,8 +1,8 @@
-"""Bounds the work that follows a run, whose size the job decides: removing and hashing files."""
+"""The time limit on removing and hashing a run's files, since a job can leave any amount."""
 
-import time
 from collections.abc import Callable
 
+from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_worker.host.engine.failure import RunEnded
@@ -15,21 +15,21 @@ _STOP_SECONDS = 5.0
 Check = Callable[[], object]
 
 
-class Deadline:
-    """`check` raises RunEnded once the engine is told to stop, which brings the deadline near."""
+class SealingDeadline(Deadline):
+    """A deadline that is cut to a few seconds once `check` raises RunEnded, as on a cancel."""
 
     def __init__(self, timeout: float = 0.0, check: Check | None = None) -> None:
-        seconds = timeout + EXTRA_SECONDS
-        self._due, self._check = time.monotonic() + seconds, check
-        # Why the time is up, once it is.
+        super().__init__(seconds := timeout + EXTRA_SECONDS)
+        self._check = check
+        # The outcome to record if it passes.
         self.ending = RunEnded(Cause.TIMEOUT, f"sealing took more than {show_seconds(seconds)}")
 
     def ahead(self) -> bool:
-        """Whether there is time left. From any thread."""
+        """Whether there is time left. Any thread may call it."""
         try:
             if check := self._check:
                 check()
         except RunEnded as ending:
             self._check, self.ending = None, ending
-            self._due = min(self._due, time.monotonic() + _STOP_SECONDS)
-        return time.monotonic() < self._due
+            super().__init__(min(self.left, _STOP_SECONDS))
+        return not self.passed()

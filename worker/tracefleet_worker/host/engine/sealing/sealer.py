@@ -11,16 +11,14 @@ from tracefleet_shared.evidence.bundle import Allowance
 from tracefleet_shared.evidence.record import ANALYSIS, EVENTS, RECORD, Cause, RunRecord
 from tracefleet_shared.text import one_line
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.sealing.deadline import Deadline
-from tracefleet_worker.host.engine.sealing.removal import discard, is_file, remove_tree
+from tracefleet_worker.host.engine.sealing.deadline import SealingDeadline
+from tracefleet_worker.host.engine.sealing.removal import discard, is_file
 from tracefleet_worker.host.engine.sealing.sieve import DROPPED, OWN_FILES, Sieve
 from tracefleet_worker.host.engine.system.procfs import now_ns
 
-__all__ = ["OWN_BYTES", "RESERVE", "Sealer", "log_event", "remove_tree", "seal_run", "write_record"]
-
 # Room kept for the record and the seal, in case the run fills the disk.
 RESERVE = ".reserve"
-# No record and no log of the engine's own making is larger, by default.
+# The most that the record or one of the engine's logs takes, with default settings.
 OWN_BYTES = 64 << 20
 _NAMED = 100
 
@@ -39,24 +37,24 @@ def write_record(run: Path, record: RunRecord) -> None:
     draft.replace(run / RECORD)
 
 
-def seal_run(run: Path, record: RunRecord | None, deadline: Deadline | None = None) -> str:
-    """Gives the seal's digest."""
-    sealer = Sealer(run, record, deadline or Deadline())
+def seal_run(run: Path, record: RunRecord | None, deadline: SealingDeadline | None = None) -> str:
+    """Sift and seal a run, and return the seal's digest."""
+    sealer = Sealer(run, record, deadline or SealingDeadline())
     sealer.sift()
     return sealer.seal()
 
 
 class Sealer:
-    """Sifts a run, then seals it. A run that loses files to a limit does not stay a success."""
+    """Sifts a run, then seals it. A run that loses files to a limit is marked as failed."""
 
-    def __init__(self, run: Path, record: RunRecord | None, deadline: Deadline) -> None:
+    def __init__(self, run: Path, record: RunRecord | None, deadline: SealingDeadline) -> None:
         self._run, self._record, self._deadline = run, record, deadline
         self._files: dict[str, int] = {}
         self._earlier = record.dropped if record else []
         self._dropped: list[str] = []
 
     def sift(self) -> Sieve:
-        """Keep what a bundle can hold."""
+        """Remove whatever a bundle cannot hold."""
         allowance = Allowance()
         allowance.take(RECORD, OWN_BYTES)
         allowance.take(seal.SEAL, seal.SEAL_LIMIT)
@@ -68,7 +66,7 @@ class Sealer:
         return sieve
 
     def shrink(self, size: int, members: int) -> None:
-        """Keep no more than this, and of a long log its start."""
+        """Cut the run down to `size` bytes and `members` entries. A long log keeps its start."""
         longest = size // (2 * len(OWN_FILES))
         for name in OWN_FILES:
             if self._files.get(name, 0) > longest:
@@ -77,7 +75,7 @@ class Sealer:
         self._sift(Allowance(size, members))
 
     def seal(self) -> str:
-        """Gives the seal's digest."""
+        """Hash the files, write the seal and return its digest."""
         # The outcome goes to disk first, in case the engine dies while it hashes.
         self._write_record()
         names = [n for n, size in self._files.items() if n not in OWN_FILES or size > OWN_BYTES]
@@ -99,7 +97,7 @@ class Sealer:
         record = self._run / RECORD
         if not is_file(record) or record.stat().st_size > OWN_BYTES:
             self._discard(RECORD)
-        for name in os.listdir(self._run):  # noqa: PTH208 (names are all that is wanted)
+        for name in [path.name for path in self._run.iterdir()]:
             if name.startswith(".") or name in (seal.SEAL, ANALYSIS):
                 self._discard(name)
         sieve = Sieve(self._run, allowance)

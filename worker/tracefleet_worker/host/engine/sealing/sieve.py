@@ -17,17 +17,19 @@ from tracefleet_worker.host.engine.sealing.removal import remove_tree
 OWN_FILES = (EVENTS, *LOGS, LOAD_LOG)
 # Holds the folders that were dropped, so that one command can remove them all.
 DROPPED = ".dropped"
-# Holes and second names cost a job nothing, yet the host hashes them and a parser stores them.
+# Sparse files and hard links take no disk, yet the host hashes them and a parser stores them.
 UNWRITTEN_LIMIT = 4 << 30
 _LONGEST_PATH = 1000
 _LONGEST_NAME = 255
 _BLOCK = 4096
 
+Folder = tuple[str, os.stat_result]
+
 
 class Sieve:
-    """One pass over a run. Its cost is bounded, as a flooded folder is dropped unread.
+    """One pass over a run. A folder with too many entries is dropped, which bounds the cost.
 
-    What stays is taken back from the workload's user. The record is left to the caller.
+    Files that stay become the engine's user's. The record is left to the caller.
     """
 
     def __init__(self, run: Path, allowance: Allowance) -> None:
@@ -56,12 +58,12 @@ class Sieve:
                 else:
                     self._drop(name, status)
 
-    def _enter(self, name: str, status: os.stat_result) -> list[tuple[str, os.stat_result]]:
+    def _enter(self, name: str, status: os.stat_result) -> list[Folder]:
         self._own(name, status, 0o755)
         if limit := _name_limit(name) or self._allowance.take(name, status.st_blocks * 512):
             self._drop(name, status, limit)
             return []
-        with os.scandir(f"{self._run}/{name}") as listing:
+        with os.scandir(self._run / name) as listing:
             found = list(islice(listing, self._unread + 1))
         if len(found) > self._unread:
             self._unread = 0
@@ -71,10 +73,8 @@ class Sieve:
         self._count(status)
         return self._sort_out(f"{name}/", found)
 
-    def _sort_out(
-        self, folder: str, found: list[os.DirEntry[str]]
-    ) -> list[tuple[str, os.stat_result]]:
-        """See to the files, and give the folders, the next one last."""
+    def _sort_out(self, folder: str, found: list[os.DirEntry[str]]) -> list[Folder]:
+        """Keep or drop each file, and return the folders as a stack: the next to enter is last."""
         folders = []
         # The engine's files come first and the output last, so that a flood displaces neither.
         for entry in sorted(found, key=lambda e: (e.name not in OWN_FILES, e.name)):
@@ -92,7 +92,7 @@ class Sieve:
     def _keep_file(self, name: str, status: os.stat_result, *, again: bool = False) -> None:
         self._own(name, status, 0o644)
         size, line = status.st_size, seal.room_for(name)
-        unwritten = size if again else _holes(f"{self._run}/{name}", size)
+        unwritten = size if again else _holes(self._run / name, size)
         limit: str | None
         if len(self.files) + 1 >= seal.FILE_LIMIT:
             limit = f"more than {seal.FILE_LIMIT:,} files"
@@ -116,7 +116,7 @@ class Sieve:
 
     def _own(self, name: str, status: os.stat_result, mode: int) -> None:
         if status.st_uid != os.geteuid():
-            os.chown(f"{self._run}/{name}", os.geteuid(), os.getegid(), follow_symlinks=False)
+            os.chown(self._run / name, os.geteuid(), os.getegid(), follow_symlinks=False)
         if stat.S_IMODE(status.st_mode) != mode:
             (self._run / name).chmod(mode)
 
@@ -132,15 +132,15 @@ class Sieve:
 
 
 def _name_limit(name: str) -> str | None:
-    """So that the name is a valid one in whatever folder the run is unpacked."""
+    """The length limit that `name` exceeds, if any. It must unpack into any folder."""
     path = os.fsencode(name)
     if len(path) > _LONGEST_PATH or len(path.rpartition(b"/")[2]) > _LONGEST_NAME:
         return f"a path of more than {_LONGEST_PATH:,} bytes, or {_LONGEST_NAME} in one name"
     return None
 
 
-def _holes(path: str, size: int) -> int:
-    """The bytes of a file that were never written. Its blocks do not tell: some disks compress."""
+def _holes(path: Path, size: int) -> int:
+    """The bytes in a file's holes. Its block count would mislead on a disk that compresses."""
     if size <= _BLOCK:
         return 0
     holes = start = 0

@@ -1,4 +1,4 @@
-"""The room on a host's disks, in bytes and inodes, and whether a run is what used it up."""
+"""The free room on a host's disks, in bytes and inodes, and whether a run is what used it up."""
 
 import os
 from dataclasses import dataclass

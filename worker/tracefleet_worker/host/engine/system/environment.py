@@ -1,16 +1,17 @@
-"""Who a program runs as and what it inherits: never the worker's environment, with its keys."""
+"""A program's user and environment. It never inherits the worker's, which holds secrets."""
 
 import os
 import pwd
 import shutil
 import stat
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import TimeoutExpired
 from typing import Any
 
 from tracefleet_shared.spec.host import HostConfig
+from tracefleet_worker.commands import run_command
 from tracefleet_worker.host.engine.failure import PreflightError
 from tracefleet_worker.host.engine.system.state import user_name
 
@@ -33,7 +34,7 @@ class User:
         return {"user": self.uid, "group": self.gid, "extra_groups": groups}
 
     def which(self, program: str, search: str) -> str | None:
-        """As this user's own shell would find it: root's PATH may begin in root's home."""
+        """Find a program on `search`, skipping those that this user may not run."""
         folders = ["."] if "/" in program else search.split(":")
         found = (shutil.which(program, path=folder or ".") for folder in folders)
         return next((path for path in found if path and self._may_run(Path(path))), None)
@@ -43,7 +44,10 @@ class User:
             return True
         # Groups and ACLs may still allow it, which only the kernel knows.
         test = ["/bin/sh", "-c", 'test -x "$0"', str(path)]
-        return not subprocess.run(test, env={}, check=False, **self.spawn_options()).returncode
+        try:
+            return not run_command(test, 20, env={}, **self.spawn_options()).returncode
+        except TimeoutExpired:
+            raise PreflightError(f"checking that {self.name} may run {path} timed out") from None
 
     def give(self, path: os.PathLike[str] | str | int) -> None:
         if self.separate:
@@ -51,13 +55,13 @@ class User:
 
 
 def closed_to_others(program: Path) -> Path | None:
-    """The first step on the way to a program that not every user may enter or run."""
+    """The first folder or file in a program's path that not every user may enter or run."""
     steps = (step for end in (program, program.resolve()) for step in (*reversed(end.parents), end))
     return next((step for step in steps if not step.stat().st_mode & stat.S_IXOTH), None)
 
 
 def workload_user(config: HostConfig) -> User:
-    """`run_as`. Only root can become another user, so anyone else's workloads run as they do."""
+    """The `run_as` user if this process is root, and otherwise the current user."""
     uid = os.geteuid()
     if config.run_as is None or uid != 0:
         return User(user_name(uid), uid, os.getegid(), os.environ.get("HOME", "/"))

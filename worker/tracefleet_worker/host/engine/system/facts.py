@@ -1,4 +1,4 @@
-"""What this machine is. Read for every run, since microcode and governors change."""
+"""This machine's hardware and kernel. Read for every run, since microcode and governors change."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _CPU = "/sys/devices/system/cpu"
 
 @cache
 def _first_cpu() -> dict[str, str]:
-    """Reading on would interrupt every other CPU for its frequency."""
+    """The first CPU in /proc/cpuinfo. Reading further would interrupt every other CPU."""
     fields = {}
     with Path("/proc/cpuinfo").open(errors="replace") as file:
         for line in file:

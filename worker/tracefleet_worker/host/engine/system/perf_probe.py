@@ -1,4 +1,4 @@
-"""Asks perf itself whether it works here: its version, the kernel and seccomp all have a say."""
+"""Runs perf to see if it works here, which depends on its version, the kernel and seccomp."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import subprocess
 from tracefleet_shared.evidence.record import CountedEvent, ToolRecord
 from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.spec.plan import Stage
+from tracefleet_worker.commands import run_command
 from tracefleet_worker.host.engine.system.environment import tool_environment
 from tracefleet_worker.host.engine.system.procfs import read
 
@@ -16,19 +17,9 @@ def _path(config: HostConfig) -> str | None:
 
 
 def _ask(config: HostConfig, *arguments: str, keep: tuple[int, ...] = ()) -> tuple[bool, str]:
+    argv, env = [_path(config) or config.perf, *arguments], tool_environment(config)
     try:
-        answer = subprocess.run(
-            [_path(config) or config.perf, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=tool_environment(config),
-            cwd="/",
-            pass_fds=keep,
-            errors="replace",
-            timeout=20,
-            check=False,
-        )
+        answer = run_command(argv, 20, stderr=subprocess.STDOUT, env=env, cwd="/", pass_fds=keep)
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
     return answer.returncode == 0, answer.stdout
@@ -66,7 +57,7 @@ def problem(config: HostConfig, *, system: bool = False) -> str | None:
 
 
 def problems(config: HostConfig) -> tuple[str | None, str | None]:
-    """For one process, and system-wide; whoever may do the second may do the first."""
+    """`problem` for one process, and system-wide. If the second works, so does the first."""
     system = problem(config, system=True)
     return system and problem(config), system
 
@@ -81,7 +72,7 @@ def events_problem(config: HostConfig, stage: Stage, events: list[CountedEvent])
     works, output = _ask(config, "stat", "-x;", *scope, *event_options(events), "true")
     if not works:
         return f"perf says: {_gist(output)}"
-    # A counter's gap is stated in its file, but `perf record` would quietly sample another event.
+    # perf stat reports an unsupported event, but perf record would quietly sample another.
     lacking = [line.split(";")[2] for line in output.splitlines() if "<not supported>;" in line]
     if lacking and stage.collector == "trace":
         return f"this host cannot count {', '.join(lacking)}"

@@ -1,4 +1,4 @@
-"""What /proc says of processes."""
+"""Reads /proc."""
 
 import os
 import time
@@ -15,10 +15,9 @@ def now_ns() -> int:
 
 
 def read(path: str) -> str | None:
-    """A kernel file's text, or None where this kernel, user or moment has none."""
+    """A kernel file's text, or None if it is missing or cannot be read."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a hot path)
-            return file.read().decode(errors="replace").strip()
+        return Path(path).read_bytes().decode(errors="replace").strip()
     except OSError:
         return None
 
@@ -72,16 +71,11 @@ def pids() -> list[int]:
     return [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()]
 
 
-def descendants(*roots: int, without: frozenset[int] = frozenset()) -> list[int]:
-    """The living processes below `roots`, leaving out the subtrees of `without`."""
-    stats = {pid: found for pid in pids() if pid not in without and (found := stat(pid))}
-    children: dict[int, list[int]] = {}
-    for pid, found in stats.items():
-        children.setdefault(found.parent, []).append(pid)
-    below = [child for root in roots for child in children.pop(root, ())]
-    for pid in below:
-        below.extend(children.pop(pid, ()))
-    return [pid for pid in below if not stats[pid].dead]
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(entry.name) for entry in Path(f"/proc/{pid}/task").iterdir()]
+    except OSError:
+        return []
 
 
 def lineage() -> list[int]:

@@ -40,7 +40,7 @@ class State:
 
 
 def make_shared(folder: Path) -> None:
-    """A folder like /tmp, where anyone adds entries and only their owner removes them."""
+    """Make a folder like /tmp, where anyone adds entries and only their owner removes them."""
     if not folder.is_dir():
         folder.parent.mkdir(parents=True, exist_ok=True)
         try:

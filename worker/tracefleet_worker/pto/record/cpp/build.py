@@ -3,12 +3,12 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
+from tracefleet_worker.commands import run_command
 from tracefleet_worker.pto.machine import Core
 from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.cpp import entries, supplied
@@ -62,25 +62,11 @@ def run_tool(
         raise InputError(
             f"{argv[0]} is not installed; C++ kernels need g++ with C++20, and binutils"
         )
-    with subprocess.Popen(
-        argv,
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-        process_group=0,
-    ) as process:
-        try:
-            output, errors = process.communicate(feed, seconds)
-        except BaseException as error:
-            os.killpg(process.pid, signal.SIGKILL)
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise InputError(f"{argv[0]} met its time limit of {seconds:.0f} s") from None
-            raise
-    return process.returncode, output, errors
+    try:
+        done = run_command(argv, seconds, feed=feed, cwd=folder, env=environment)
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{argv[0]} met its time limit of {seconds:.0f} s") from None
+    return done.returncode, done.stdout, done.stderr
 
 
 class Builder:

@@ -1,6 +1,5 @@
 """Runs the stages, each as soon as those that it waits for have ended."""
 
-import time
 from contextlib import ExitStack
 from graphlib import TopologicalSorter
 from typing import Literal
@@ -47,7 +46,7 @@ def _schedule(run: Run, workload: Program, collectors: dict[str, Collector]) -> 
             run.log("stage_started", stage=name)
             run.request.on_progress(f"stage {name}")
         _identify(run, workload, "during")
-        soonest = min(collector.deadline for collector in running) - time.monotonic()
+        soonest = min(collector.deadline.left for collector in running)
         run.host.loop.until(lambda: any(collector.over() for collector in running), soonest)
         for collector in [collector for collector in running if collector.over()]:
             collector.stop()

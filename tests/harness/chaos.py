@@ -32,7 +32,8 @@ WITHOUT = {
     "outbox": "outbox.Outbox.waiting = lambda *a: {}",
 }
 UNGUARDED = """
-from tracefleet_worker.host.engine import journal, tree
+from tracefleet_worker.host.engine.process import tree
+from tracefleet_worker.host.engine.recovery import journal
 from tracefleet_worker.host.agent import outbox
 from tracefleet_worker.cli.worker import main
 {}

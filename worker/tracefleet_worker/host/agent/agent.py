@@ -174,7 +174,7 @@ class Agent:
 
     def _end_wait_on_signal(self) -> None:
         if self._host.signals.received:
-            raise RunEnded("signal", "the worker is stopping")
+            raise RunEnded(Cause.SIGNAL, "the worker is stopping")
 
     def _rank(self, standing: Standing) -> list[Lane]:
         manifests: dict[str, Manifest] = {}
@@ -229,7 +229,7 @@ class Agent:
 
         batch, job = ids.job_of(claim.run)[0], claim.job
         manifest = self._ledger.manifest(batch)
-        order = Request(
+        request = Request(
             plan=manifest.plan_of(job),
             run=claim.run,
             operator=manifest.operator,
@@ -241,9 +241,9 @@ class Agent:
         who = self._who(manifest.operator, f"job {ids.job(batch, job.number)} of {manifest.name}")
         with holder.announced(self._host.state.session_holder, who):
             # An input is cached, copied into the run and unpacked.
-            self._make_room(3 * sum(file.size for file in order.plan.inputs))
-            self._inputs.fill(order.plan)
-            run = execute(self._host, order, who)
+            self._make_room(3 * sum(file.size for file in request.plan.inputs))
+            self._inputs.fill(request.plan)
+            run = execute(self._host, request, who)
         outcome = run.record.outcome
         self._reporter.sealed(Parcel(claim.run, run.path, run.seal), outcome)
         return (

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import TracefleetError, UnreachableError
+from tracefleet_shared.evidence.record import Cause
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_shared.retry import persist
 from tracefleet_worker.host.engine.failure import RunEnded
@@ -15,7 +16,7 @@ from tracefleet_worker.host.engine.host import Host
 
 
 def _lost(reason: str) -> RunEnded:
-    return RunEnded("lease_lost", reason, "interrupted")
+    return RunEnded(Cause.LEASE_LOST, reason, "interrupted")
 
 
 class Attempt:
@@ -75,7 +76,7 @@ class Attempt:
                     self._leased = sent
                     self._host.guardian.lease_runs(sent, self._host.config.lease_ttl)
             if beat.cancel:
-                self._end(RunEnded("cancelled", beat.cancel, "cancelled"))
+                self._end(RunEnded(Cause.CANCELLED, beat.cancel, "cancelled"))
             elif beat.standing != "ok" or self._lapsed:
                 self._end(_lost("the lab has given this attempt up"))
 

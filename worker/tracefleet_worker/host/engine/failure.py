@@ -1,7 +1,7 @@
 """The errors that keep a run from starting, or end it early."""
 
 from tracefleet_shared.errors import BusyError, InputError
-from tracefleet_shared.evidence.record import Outcome
+from tracefleet_shared.evidence.record import Cause, Outcome
 from tracefleet_shared.evidence.verdict import Capture
 from tracefleet_shared.text import printable
 
@@ -9,7 +9,7 @@ from tracefleet_shared.text import printable
 class RunEnded(Exception):
     """Unwinds a run; its context managers put the host back, and the outcome is sealed."""
 
-    def __init__(self, cause: str, reason: str, capture: Capture = "failed") -> None:
+    def __init__(self, cause: Cause, reason: str, capture: Capture = "failed") -> None:
         super().__init__(reason)
         self.outcome = Outcome(capture=capture, cause=cause, reason=printable(reason))
 

@@ -87,7 +87,7 @@ class Sealer:
             self._dropped += late
             ending = self._deadline.ending.outcome
             reason = f"{ending.reason}, so files that were not yet hashed were left out"
-            self._fail(RunEnded(ending.cause or Cause.TIMEOUT, reason, ending.capture))
+            self._fail(RunEnded(Cause(ending.cause or Cause.TIMEOUT), reason, ending.capture))
             self._write_record()
         digest = seal.seal(self._run, digests)
         sync(self._run.parent)

@@ -18,6 +18,10 @@ class Feature(StrEnum):
     """The values are stored in jobs and runs, and never change."""
 
     DECIMAL_MARK = "decimal-mark"
+    OUTPUTS = "outputs"
+    METRIC_SOURCES = "metric-sources"
+    EXPECTATIONS = "expectations"
+    WHOLE_RUN_STAGES = "whole-run-stages"
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class Metric(Part):
     better: Literal["higher", "lower"] | None = None
     # False when part of it was measured while the run's controls were not in force.
     controlled: bool = True
+    # One of the times and sizes that every run has, which no template asked for.
+    automatic: bool = False
 
 
 class Finding(Part):

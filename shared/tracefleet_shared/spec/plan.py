@@ -5,14 +5,17 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from tracefleet_shared import features
 from tracefleet_shared.errors import suggest
+from tracefleet_shared.features import Feature, added
 from tracefleet_shared.spec.analysis import AnalysisSpec, MetricSpec
+from tracefleet_shared.spec.outputs import OutputSpec
 from tracefleet_shared.spec.syntax.fields import (
     Argv,
     Env,
+    InnerPath,
     Name,
     NumberList,
     Regex,
@@ -29,16 +32,9 @@ Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 class Input(Spec):
     """A file or folder that travels with the job and appears at `path` in its work folder."""
 
-    path: str
+    path: InnerPath
     digest: Digest
     size: int
-
-    @field_validator("path")
-    @classmethod
-    def _inside(cls, path: str) -> str:
-        if "\0" in path or {"", ".", ".."} & set(path.split("/")):
-            raise ValueError(f"{path!r} must be a relative path with no '..'")
-        return path
 
 
 class Command(Spec):
@@ -157,6 +153,7 @@ class Experiment(Spec):
     stages: Annotated[list[Stage], Field(max_length=200)] = []
     metrics: dict[Title, MetricSpec] = {}
     analysis: AnalysisSpec = Field(default=AnalysisSpec.model_construct())
+    outputs: Annotated[list[OutputSpec], Field(max_length=100)] = added(Feature.OUTPUTS, [])
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

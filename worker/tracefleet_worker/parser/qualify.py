@@ -92,6 +92,9 @@ def _analysed(verdict: Verdict, evidence: Evidence) -> Verdict:
     verdict.simulated |= any(trace.simulated for _, _, trace in evidence.traces)
     if judgement := evidence.judgement:
         verdict.result, verdict.findings = judgement.result, judgement.findings
+    verdict.findings = [*verdict.findings, *evidence.findings]
+    if any(finding.severity == "fault" for finding in evidence.findings):
+        verdict.result = "faulty"
     failed = [f"{gate.name}: {gate.detail}" for gate in verdict.gates if gate.status == "fail"]
     verdict.reason = _capture_fault(evidence.record) or listed(failed, 3) or None
     verdict.analysis = "unusable" if verdict.reason else "usable"

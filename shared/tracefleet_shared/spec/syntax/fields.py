@@ -55,6 +55,12 @@ def _regex(pattern: str) -> str:
     return pattern
 
 
+def _inside(path: str) -> str:
+    if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+        raise ValueError(f"{path!r} must be a relative path with no '..'")
+    return path
+
+
 def _shaped(pattern: str, rule: str) -> AfterValidator:
     shape = re.compile(pattern)
 
@@ -101,6 +107,8 @@ Title = Annotated[
     _shaped(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,200}", "one line of 1 to 200 characters"),
     AfterValidator(composed),
 ]
+# A path that stays inside the folder that it is relative to.
+InnerPath = Annotated[str, AfterValidator(_inside)]
 NumberList = Annotated[
     list[Annotated[int, Field(ge=0, lt=8192)]],
     BeforeValidator(_number_list),

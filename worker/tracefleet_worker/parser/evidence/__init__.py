@@ -6,7 +6,7 @@ from typing import Literal
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import OUTPUT, STAGES, RunRecord, StageRecord
-from tracefleet_shared.evidence.verdict import Judgement
+from tracefleet_shared.evidence.verdict import Finding, Judgement
 from tracefleet_shared.spec.analysis import AnalysisSpec
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.parser import subjects
@@ -72,6 +72,7 @@ class Reading:
     controlled: bool = True
     # The plan asks for it, so a `fault`, which says why it has no value, fails `metrics_found`.
     declared: bool = False
+    automatic: bool = False
     fault: str | None = None
     # What had to be assumed, by the code of its warning.
     doubts: dict[str, str] = field(default_factory=dict)
@@ -79,6 +80,7 @@ class Reading:
 
 @dataclass
 class Evidence:
+    path: Path
     record: RunRecord
     stages: list[StageData]
     output: Output
@@ -86,6 +88,8 @@ class Evidence:
     subject_fault: str | None = None
     paused_seconds: float = 0.0
     readings: dict[str, Reading] = field(default_factory=dict)
+    # What sources of metrics found wrong with the subject. A fault makes the result `faulty`.
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def is_controlled(self) -> bool:
@@ -113,7 +117,7 @@ def gather(run: Path, record: RunRecord) -> Evidence:
     room, budget = SUMMARY_LIMIT, CpuBudget()
     for stage in stages:
         room = _decode_stage(run, stage, room, budget)
-    evidence = Evidence(record, stages, read_output(run, record))
+    evidence = Evidence(run, record, stages, read_output(run, record))
     evidence.paused_seconds = paused_seconds(run)
     if subject := record.plan.analysis.subject:
         try:

@@ -33,6 +33,7 @@ def metrics_of(evidence: Evidence) -> dict[str, Metric]:
             unit=one_line(reading.unit),
             better=reading.better,
             controlled=reading.controlled,
+            automatic=reading.automatic,
         )
         for name, reading in evidence.readings.items()
     }

@@ -192,3 +192,21 @@ def test_wait_follows_what_reparse_found_both_ways(fleet, retried):
 def test_there_is_no_job_0(fleet, command):
     said = fleet.run("tracefleet", command, f"{fleet.submit()}.0", status=2)
     assert "no job 0" in said.stderr
+
+
+def test_a_mistyped_store_is_not_taken_for_a_lost_one(fleet):
+    fleet.host(), fleet.parser()
+    fleet.verdicts(batch := fleet.submit())
+    typo = ("--store", (fleet.folder / "stroe").as_uri())
+    fleet.run("tracefleet", "retry", batch, "--missing", *typo, status=2)
+    assert fleet.api.status(batch).all_good
+    assert not (fleet.folder / "stroe").exists()
+
+
+def test_a_store_that_throttles_gives_no_job_up(s3_fleet, faulty):
+    throttle = faulty.refuse("GET", "/bundles/", 503, "SlowDown")
+    s3_fleet.host(), s3_fleet.parser(env=faulty.env)
+    batch = s3_fleet.submit()
+    wait_for(lambda: throttle.met > 18, "more tries than an unreadable bundle gets")
+    throttle.times = 0
+    assert s3_fleet.verdicts(batch)[0].good

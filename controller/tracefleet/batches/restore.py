@@ -15,7 +15,9 @@ def restore_lost(connections: Connections) -> list[str]:
     ledger, stored = connections.ledger, set(batches.batch_ids(connections.store))
     lost = {*ledger.open_batches(), *ledger.closed_batches(0)} - stored
     rows = sorted(ledger.batches(sorted(lost)), key=lambda row: -row.opened)
-    return [row.batch for row in rows if _restore(connections, row)]
+    # A mistyped address looks like a lost store too.
+    ours = (row for row in rows if row.store == connections.store.url)
+    return [row.batch for row in ours if _restore(connections, row)]
 
 
 def _restore(connections: Connections, row: BatchRow) -> bool:

@@ -135,7 +135,7 @@ def store_and_admit(
             if for_hosts:
                 return False
         try:
-            connections.ledger.admit(manifest, 1, jobs, lanes if for_hosts else [])
+            connections.ledger.admit(manifest, 1, jobs, lanes if for_hosts else [], store=store.url)
         except UnreachableError as error:
             fix = f"The batch is stored; `tracefleet retry {manifest.batch}` queues it if it is not"
             raise UnreachableError(f"{error}\n{fix}") from error
@@ -169,7 +169,7 @@ def queue_missing(
         missing = [job for job in jobs if job.number not in records]
         with ledger.unstaging(manifest, first, missing):
             lanes = ledger.stage(manifest, first, missing, [job.encode() for job in missing])
-            if ledger.admit(manifest, first, missing, lanes, finished):
+            if ledger.admit(manifest, first, missing, lanes, finished, connections.store.url):
                 queued += len(missing)
     wake_hosts(connections, manifest)
     return queued

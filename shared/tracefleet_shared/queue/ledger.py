@@ -69,11 +69,13 @@ class Ledger:
         jobs: Sequence[Job],
         lanes: Iterable[Lane],
         finished: Mapping[str, int] | None = None,
+        store: str = "",
     ) -> bool:
         """Queue a staged part in one step; False if it already was."""
         fields = {
             "manifest": manifest.encode().decode(),
             "name": manifest.name,
+            "store": store,
             "operator": manifest.operator,
             "priority": str(manifest.priority),
             "paired": str(int(manifest.paired)),

@@ -45,6 +45,8 @@ class BatchRow(Part):
     batch: str
     name: str
     operator: str
+    # The URL of the store that it was submitted to. The first release records none.
+    store: str = ""
     priority: int = 0
     queued: int = 0
     running: int = 0

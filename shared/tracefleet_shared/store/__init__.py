@@ -5,9 +5,9 @@ from urllib.parse import unquote
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.settings import without_password
-from tracefleet_shared.store.base import MissingError, Store
+from tracefleet_shared.store.base import MissingError, RefusedError, Store
 
-__all__ = ["MissingError", "Store", "open_store"]
+__all__ = ["MissingError", "RefusedError", "Store", "open_store"]
 
 
 def open_store(url: str, *, patient: bool = True) -> Store:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-from tracefleet_shared.errors import InputError
+from tracefleet_shared.errors import InputError, UnreachableError
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -16,6 +16,10 @@ _DOCUMENT_LIMIT = 1 << 30
 
 class MissingError(InputError):
     """No such object."""
+
+
+class RefusedError(UnreachableError):
+    """The store turned this request down, and waiting is unlikely to help."""
 
 
 class Store(ABC):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tracefleet_shared.chunks import file_chunks
 from tracefleet_shared.durable import make_folder, write_file
-from tracefleet_shared.errors import InputError, UnreachableError
-from tracefleet_shared.store.base import MissingError, Store
+from tracefleet_shared.errors import InputError
+from tracefleet_shared.store.base import MissingError, RefusedError, Store
 
 
 class FileStore(Store):
@@ -24,7 +24,7 @@ class FileStore(Store):
             yield
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-            raise UnreachableError(f"the store {self.url} is unreachable: {cause}") from error
+            raise RefusedError(f"the store {self.url} is unreachable: {cause}") from error
 
     def _path(self, key: str) -> Path:
         if ".." in key.split("/") or key.startswith("/") or "\0" in key:

@@ -20,7 +20,7 @@ from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.retry import persist
 from tracefleet_shared.settings import without_password
-from tracefleet_shared.store.base import MissingError, Store
+from tracefleet_shared.store.base import MissingError, RefusedError, Store
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -34,6 +34,7 @@ _TAKEN = ("PreconditionFailed", "412")
 # S3's 409: another conditional write to the key was under way.
 _CONFLICT = ("ConditionalRequestConflict", "OperationAborted", "409")
 _CONFLICT_SECONDS = 3.0
+_PASSING = ("RequestTimeout", "SlowDown", "ThrottlingException", "KMS.ThrottlingException")
 
 
 class _Conflict(ClientError):
@@ -90,7 +91,8 @@ class S3Store(Store):
             yield
         except (BotoCoreError, ClientError, HTTPError) as error:
             place = f"{self.url} at {without_password(self.client.meta.endpoint_url)}"
-            raise UnreachableError(f"the store {place} {_explain(error)}") from error
+            kind = RefusedError if _is_lasting(error) else UnreachableError
+            raise kind(f"the store {place} {_explain(error)}") from error
 
     def check(self) -> None:
         with self.reaching():
@@ -247,6 +249,14 @@ def _parts(chunks: Iterable[bytes]) -> Iterator[bytes]:
             del buffer[:size]
             count += 1
     yield bytes(buffer)
+
+
+def _is_lasting(error: Exception) -> bool:
+    """A 4xx, but for those that ask us to come back later."""
+    if not isinstance(error, ClientError) or error_code(error) in _PASSING:
+        return False
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return 400 <= status < 500 and status not in (408, 409, 429)
 
 
 def _explain(error: Exception) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.log import TAIL_BYTES, log_size, read_log
 from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.store import Store, layout, runs
+from tracefleet_shared.store import RefusedError, Store, layout, runs
 from tracefleet_shared.stored import NewerFormatError
 from tracefleet_worker.parser.pool import scratch
 from tracefleet_worker.parser.qualify import Qualification, qualify
@@ -61,7 +61,7 @@ def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
         raise UnfitError(cause) from None
     except NewerFormatError as error:
         raise UnfitError(str(error)) from error
-    except (UnreachableError, OSError, MemoryError) as error:
+    except (RefusedError, OSError, MemoryError) as error:
         store.check()
         scratch.check_disk()
         raise UnreadableError(f"its bundle cannot be read: {str(error) or 'no memory'}") from error

@@ -14,15 +14,15 @@ from itertools import count
 from celery.exceptions import WorkerShutdown
 
 from tracefleet_shared import ids, logs
-from tracefleet_shared.errors import TracefleetError, UnreachableError
+from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.queue import messages
-from tracefleet_shared.queue.connection import Connection
+from tracefleet_shared.queue.connection import Connection, LedgerError
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS, ParserLedger
 from tracefleet_shared.queue.rows import JobRow
 from tracefleet_shared.retry import persist
 from tracefleet_shared.spec.manifest import Job
-from tracefleet_shared.store import Store, layout, open_store
+from tracefleet_shared.store import RefusedError, Store, layout, open_store
 from tracefleet_worker.parser.pool import judging, scratch
 from tracefleet_worker.parser.pool.judging import UnfitError, UnreadableError
 from tracefleet_worker.window import Window
@@ -166,13 +166,13 @@ class Pool:
                 return
             try:
                 self._judge_again(job)
-            except _TROUBLE as error:
+            except (RefusedError, UnreadableError) as error:
                 # A store that answers and still fails this job will go on failing it.
                 self._store.check()
                 if next(failures) < _MOST_PARSES:
                     raise
                 self._ledger.reparse_failed(request, job, str(error))
-            except (UnfitError, TracefleetError) as error:
+            except (UnfitError, InputError, LedgerError) as error:
                 self._ledger.reparse_failed(request, job, str(error))
             self._ledger.reparsed(request, job)
 

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from tracefleet.answers.compare.comparison import Comparison
 from tracefleet.batches import (
     closing,
     following,
@@ -17,6 +18,7 @@ from tracefleet.batches import (
     status,
     submission,
 )
+from tracefleet.batches.bench import bench_of
 from tracefleet.batches.preview import Preview
 from tracefleet.batches.progress import BatchStatus
 from tracefleet.batches.submission import Submission
@@ -30,6 +32,11 @@ from tracefleet_shared.spec.syntax import units
 from tracefleet_shared.store import batches
 
 PathLike = str | os.PathLike[str]
+Batch = PathLike | Mapping[str, Any]
+
+
+def _batch_file(batch: Batch, params: Mapping[str, object] | None) -> BatchFile:
+    return BatchFile(batch if isinstance(batch, Mapping) else Path(batch), params or {})
 
 
 class Lab(Results):
@@ -60,18 +67,44 @@ class Lab(Results):
     def close(self) -> None:
         self._connections.close()
 
-    def plan(self, file: PathLike, params: Mapping[str, object] | None = None) -> Preview:
+    def plan(self, file: Batch, params: Mapping[str, object] | None = None) -> Preview:
         """Expand a batch file, with its eligible hosts and expected time. Changes nothing."""
-        return preview.preview(self._connections, BatchFile(Path(file), params or {}))
+        return preview.preview(self._connections, _batch_file(file, params))
 
     def submit(
-        self, file: PathLike, params: Mapping[str, object] | None = None, *, key: str | None = None
+        self, file: Batch, params: Mapping[str, object] | None = None, *, key: str | None = None
     ) -> Submission:
-        """Queue all of a batch file or none of it. `params` beat the file's values.
+        """Queue all of a batch or none of it: a file, or a dict of its keys. `params` beat both.
 
         The same operator's second call with the same `key` gives the first one's batch.
         """
-        return submission.submit(self._connections, BatchFile(Path(file), params or {}), key)
+        return submission.submit(self._connections, _batch_file(file, params), key)
+
+    def bench(
+        self,
+        *commands: str,
+        files: Iterable[PathLike] = (),
+        tags: Iterable[str] = (),
+        repeats: int = 10,
+        shell: bool = False,
+        on_progress: Callable[[BatchStatus], object] | None = None,
+    ) -> Comparison:
+        """Run commands in pairs, wait, and compare each with the first.
+
+        `files` travel with the jobs, as do those below the current folder that a command names.
+        If the wait is interrupted, the batch is cancelled.
+        """
+        asked = bench_of(commands, files, tags, repeats, shell=shell)
+        file = BatchFile(asked.batch, {})
+        if not submission.each_hosts(file, self._connections.ledger.hosts()):
+            raise InputError("no living host can run this; `tracefleet hosts` lists them")
+        batch = submission.submit(self._connections, file, None).batch
+        try:
+            self.wait(batch, on_progress=on_progress)
+        except KeyboardInterrupt:
+            self.cancel(batch)
+            raise
+        return self.compare(batch, by=asked.by)
 
     def _resolve(self, reference: str) -> tuple[str, int | None]:
         try:

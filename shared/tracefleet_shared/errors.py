@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LISTED = 40
+
 
 class TracefleetError(Exception):
     """Something that the user can act on; commands print it with no traceback."""
@@ -33,4 +35,5 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
     if close := get_close_matches(word, names, n=1):
         return f"did you mean {close[0]!r}?"
-    return f"choose from {', '.join(names)}" if names else "none is defined"
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return f"choose from {', '.join(names[:_LISTED])}{more}" if names else "none is defined"

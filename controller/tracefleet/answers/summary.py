@@ -1,13 +1,18 @@
 """What tables, plots and comparisons need of a verdict, and how they spell values."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.spec.syntax.fields import Scalar
+
+# How many metrics a table of verdicts shows for a glob.
+METRIC_COLUMNS = 8
 
 
 class Kind(NamedTuple):
@@ -16,6 +21,7 @@ class Kind(NamedTuple):
     unit: str
     better: Literal["higher", "lower"] | None
     controlled: bool
+    automatic: bool = False
 
 
 @dataclass(slots=True)
@@ -76,7 +82,7 @@ class Summary:
                 for name, metric in metrics
                 if metric.value is not None and math.isfinite(metric.value)
             },
-            kinds={name: Kind(m.unit, m.better, m.controlled) for name, m in metrics},
+            kinds={name: Kind(m.unit, m.better, m.controlled, m.automatic) for name, m in metrics},
             environment=v.environment | made_by,
             failed_gates=tuple(gate.name for gate in v.gates if gate.status == "fail"),
         )
@@ -105,12 +111,28 @@ def varying(summaries: Sequence[Summary]) -> list[str]:
 
 
 def kinds_of(summaries: Iterable[Summary]) -> dict[str, Kind]:
-    """Every metric; those with a better direction come first."""
+    """Every metric: those with a better direction first, and the automatic ones last."""
     kinds: dict[str, Kind] = {}
     for summary in summaries:
         for name, kind in summary.kinds.items():
             kinds.setdefault(name, kind)
-    return dict(sorted(kinds.items(), key=lambda item: item[1].better is None))
+    return dict(sorted(kinds.items(), key=lambda item: (item[1].automatic, not item[1].better)))
+
+
+def chosen_metrics(known: Collection[str], asked: Iterable[str]) -> list[str]:
+    """The metrics that names or globs stand for. A metric's own name is never read as a glob."""
+    chosen: dict[str, None] = {}
+    for name in asked:
+        found = [name] if name in known or not known else [n for n in known if _matches(n, name)]
+        if not found:
+            raise InputError(f"no run has the metric {name!r}; {suggest(name, known)}")
+        chosen |= dict.fromkeys(found)
+    return list(chosen)
+
+
+def _matches(name: str, glob: str) -> bool:
+    # Brackets are common in benchmarks' names, so they stand for themselves.
+    return fnmatchcase(name, glob.replace("[", "[[]"))
 
 
 def spelled(value: Scalar | None) -> str:

@@ -2,11 +2,11 @@
 
 import click
 
-from tracefleet.cli import batches, hosts, local, results, service, starter
+from tracefleet.cli import batches, bench, hosts, local, results, service, starter
 from tracefleet_shared import console
 
 _SECTIONS = {
-    "Get started": [*local.COMMANDS, *starter.COMMANDS],
+    "Get started": [*local.COMMANDS, *bench.COMMANDS, *starter.COMMANDS],
     "Run batches": batches.COMMANDS,
     "Read results": results.COMMANDS,
     "Run a lab": [*hosts.COMMANDS, *service.COMMANDS],

@@ -48,8 +48,9 @@ def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
         )
 
 
-def follow(lab: Lab, batch: str, timeout: float | None, as_json: bool) -> int:
-    """Wait for a batch, print how it went, and give the exit status."""
+@contextmanager
+def showing_progress() -> Iterator[Callable[[BatchStatus], None]]:
+    """An `on_progress` that draws a batch's progress, and says once why its jobs wait."""
     said: set[str] = set()
 
     def show(status: BatchStatus) -> None:
@@ -59,8 +60,14 @@ def follow(lab: Lab, batch: str, timeout: float | None, as_json: bool) -> int:
                 said.add(kind)
                 console.note(f"waiting: {reason}")
 
+    with progress_bar() as draw:
+        yield show
+
+
+def follow(lab: Lab, batch: str, timeout: float | None, as_json: bool) -> int:
+    """Wait for a batch, print how it went, and give the exit status."""
     try:
-        with progress_bar() as draw:
+        with showing_progress() as show:
             status = lab.wait(batch, timeout, on_progress=show)
     except KeyboardInterrupt:
         console.note("No longer waiting.")

@@ -1,7 +1,7 @@
 """`tracefleet demo` and `tracefleet local`."""
 
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,9 @@ import click
 from tracefleet_shared import console
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from tracefleet.lab import Lab
     from tracefleet.local import Running
 
 _DEMO_SECONDS = 300
@@ -27,31 +30,39 @@ def _unwind_on_signals() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
+@contextmanager
+def temporary_lab(hosts: int) -> "Iterator[Lab]":
+    """A lab on this machine for one command. Its evidence stays in the local lab's store."""
+    import tempfile
+
+    from tracefleet import local
+    from tracefleet.lab import Lab
+    from tracefleet_shared.settings import local_home
+
+    _unwind_on_signals()
+    (home := local_home()).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="lab-", dir=home) as folder:
+        recipe = local.Recipe(folder=Path(folder), store=home / "store", hosts=hosts)
+        with local.attached(recipe) as (running, _):
+            _remark_on_queue(running)
+            with Lab(running.redis_url, running.store_url) as lab:
+                yield lab
+
+
 @click.command()
 @console.json_option
 def demo(as_json: bool) -> int:
     """Start a lab on this machine, run a small STREAM batch, and stop."""
-    import tempfile
-
     from tracefleet import local
+    from tracefleet.cli.following import follow
     from tracefleet_shared.settings import local_home
 
-    _unwind_on_signals()
     home = local_home()
-    home.mkdir(parents=True, exist_ok=True)
     console.note("Starting a lab on this machine: two hosts, a parser and a controller.")
-    with (
-        tempfile.TemporaryDirectory(prefix="demo-", dir=home) as folder,
-        local.attached(local.Recipe(folder=Path(folder), store=home / "store")) as (running, _),
-    ):
-        from tracefleet.cli.following import follow
-        from tracefleet.lab import Lab
-
-        _remark_on_queue(running)
-        with Lab(running.redis_url, running.store_url) as lab:
-            made = lab.submit(Path(local.__file__).with_name("demo.toml"))
-            console.note(f"Running {made.jobs} STREAM jobs as the batch {made.batch}.")
-            status = follow(lab, made.batch, _DEMO_SECONDS, as_json)
+    with temporary_lab(hosts=2) as lab:
+        made = lab.submit(Path(local.__file__).with_name("demo.toml"))
+        console.note(f"Running {made.jobs} STREAM jobs as the batch {made.batch}.")
+        status = follow(lab, made.batch, _DEMO_SECONDS, as_json)
     tell = console.note if as_json else console.say
     tell(
         f"\nThe evidence is in {home / 'store'}: bundles/{made.batch}/ and verdicts/{made.batch}/."

@@ -15,6 +15,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.text import counted
 
 if TYPE_CHECKING:
+    from tracefleet.answers.compare.comparison import Comparison
     from tracefleet.lab import Lab
     from tracefleet.results.bundles import Checked
     from tracefleet_shared.evidence.verdict import Verdict
@@ -40,6 +41,14 @@ class Percentage(click.ParamType[float]):
         if not str(value).endswith("%") or not number.replace(".", "", 1).isdecimal():
             self.fail(f"{value!r} is not a percentage; write it as in 2% or 0.5%", param, ctx)
         return float(number) / 100
+
+
+gate_option = click.option(
+    "--fail-on-regression",
+    "tolerance",
+    type=Percentage(),
+    help="Exit 1 on a clear loss of more than this, on more failed runs, or on too few to tell.",
+)
 
 
 def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
@@ -90,7 +99,7 @@ def batches(lab: "Lab", limit: int, every: bool, as_json: bool) -> None:
 )
 @click.option("--warning", multiple=True, metavar="CODE", help="Only with this warning, or `any`.")
 @click.option("--latest", is_flag=True, help="Hide the jobs that a retry replaced.")
-@click.option("--metric", multiple=True, metavar="NAME", help="A metric for the table to show.")
+@click.option("--metric", multiple=True, metavar="GLOB", help="Metrics for the table to show.")
 @console.json_option
 @with_lab
 def verdicts(
@@ -197,21 +206,20 @@ def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
 @click.argument("batch")
 @by_option
 @baseline_option
-@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Only this metric.")
+@click.option("--metric", "metrics", multiple=True, metavar="GLOB", help="Only these metrics.")
 @click.option("--confidence", type=Percentage(), default="95%", show_default=True)
-@click.option(
-    "--fail-on-regression",
-    "tolerance",
-    type=Percentage(),
-    help="Exit 1 on a clear loss of more than this, on more failed runs, or on too few to tell.",
-)
+@gate_option
 @console.json_option
 @with_lab
 def compare(lab: "Lab", batch: str, tolerance: float | None, as_json: bool, **how: Any) -> int:
     """Tell what a parameter changes, or what changed since another batch."""
+    return show_comparison(lab.compare(batch, **how), tolerance, as_json)
+
+
+def show_comparison(comparison: "Comparison", tolerance: float | None, as_json: bool) -> int:
+    """Print a comparison, and return the exit status."""
     from tracefleet.cli.tables.comparison import print_comparison
 
-    comparison = lab.compare(batch, **how)
     gate = None if tolerance is None else comparison.gate(tolerance)
     if as_json:
         console.say_json(asdict(comparison) | {"gate": gate and asdict(gate)})

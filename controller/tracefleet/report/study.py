@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracefleet.answers.compare import sides
-from tracefleet.answers.compare.comparison import Comparison
+from tracefleet.answers.compare.comparison import Comparison, clearest_first, folded
 from tracefleet.answers.snapshot import Snapshot
-from tracefleet.answers.summary import Summary, setting_text
+from tracefleet.answers.summary import Summary, chosen_metrics, setting_text
 from tracefleet.report import plots
 from tracefleet_shared.errors import InputError
 
@@ -19,6 +19,8 @@ class Study:
     # Why there is no comparison.
     obstacle: str | None
     whiskers: list[plots.Whisker]
+    # The changes that have no row, in a line.
+    rest: str | None
     plots: list[plots.MetricPlot]
     # What the plots do not show.
     limits: list[str]
@@ -35,19 +37,24 @@ def study(
         if by or baseline or metrics:
             raise
         obstacle = str(error)
-    changes = comparison.changes if comparison else []
+    changes, rest = folded(comparison.changes if comparison else [])
     if len(changes) > _CHANGES:
-        order = {"worse": 0, "better": 1, "higher": 2, "lower": 2}
-        changes = sorted(changes, key=lambda change: order.get(change.outcome, 3))[:_CHANGES]
+        rest = f"These are {_CHANGES} of {len(changes):,} changes, the clear ones first."
+        changes = clearest_first(changes)[:_CHANGES]
     rows, limits = _rows(batch, comparison.by if comparison else None)
-    names = [name for name in batch.kinds if name in metrics or not metrics]
+    names = chosen_metrics(batch.kinds, metrics) or list(batch.kinds)
     if len(names) > _PLOTS:
+        names = [*dict.fromkeys([*(c.metric for c in changes if c.metric in batch.kinds), *names])]
         limits.append(f"These are the first {_PLOTS} of {len(names):,} metrics.")
-    made = (plots.metric_plot(n, batch.kinds[n], rows, batch.hosts) for n in names[:_PLOTS])
+    made = (
+        plots.metric_plot(n, batch.kinds[n], rows, batch.hosts)
+        for n in names[:_PLOTS]
+        if n in batch.kinds
+    )
     drawn = [plot for plot in made if plot]
     if any(plot.thinned for plot in drawn):
         limits.append("Where runs are many, the dots are evenly spaced quantiles.")
-    return Study(comparison, obstacle, plots.whiskers(changes), drawn, limits)
+    return Study(comparison, obstacle, plots.whiskers(changes), rest, drawn, limits)
 
 
 def _comparison(

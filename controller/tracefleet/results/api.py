@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from tracefleet.answers.compare import sides
 from tracefleet.answers.compare.comparison import Comparison
@@ -13,6 +13,7 @@ from tracefleet.connections import Connections
 from tracefleet.results import bundles, catalogue, records, snapshots
 from tracefleet.results.bundles import Checked
 from tracefleet.results.catalogue import StoredBatch
+from tracefleet.results.export import rows_of
 from tracefleet.results.selection import Filters, Selection
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
@@ -48,6 +49,20 @@ class Results:
     def iter_verdicts(self, batch: str, **filters: Unpack[Filters]) -> Iterator[Verdict]:
         """`verdicts` one at a time, for a batch that is too large to hold."""
         return self._listing(batch, **filters).verdicts
+
+    def rows(self, *batches: str, **filters: Unpack[Filters]) -> list[dict[str, Any]]:
+        """The verdicts of some batches as flat rows, which `pandas.DataFrame` takes as they are.
+
+        The keys are the CSV's columns, after `batch`, `name`, `submitted` and `label.KEY`.
+        """
+        rows: list[dict[str, Any]] = []
+        for batch in batches:
+            manifest, _, verdicts = self._listing(batch, **filters)
+            about = manifest.model_dump(include={"batch", "name", "submitted"})
+            about |= {f"label.{key}": value for key, value in manifest.labels.items()}
+            rows += [about | row for row in rows_of(verdicts)]
+        blank = dict.fromkeys(key for row in rows for key in row)
+        return [blank | row for row in rows]
 
     def _listing(self, batch: str, **filters: Unpack[Filters]) -> _Listing:
         store = self._connections.store

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tracefleet.answers.summary import Summary, kinds_of, setting_text, spelled
@@ -53,23 +54,31 @@ def _cell(value: object) -> str:
             return value.isoformat()
         case bool() | int() | float():
             return spelled(value)
-        case tuple():
-            return _cell(" ".join(value))
     return _FORMULA.sub(r"\1'", one_line(str(value)))
 
 
-def as_csv(verdicts: Iterable[Verdict]) -> Iterator[str]:
+def rows_of(verdicts: Iterable[Verdict]) -> list[dict[str, Any]]:
+    """A flat row for each verdict. All have the same keys, and None where there is no value."""
     summaries = [Summary.of(verdict) for verdict in verdicts]
     params = [*dict.fromkeys(name for summary in summaries for name in summary.params)]
-    metrics = [*kinds_of(summaries)]
-    named = [*(f"param.{name}" for name in params), *(f"metric.{name}" for name in metrics)]
-    yield _csv_line([*_CSV_FIELDS, "uncontrolled", *named])
-    for s in summaries:
-        uncontrolled = tuple(name for name, kind in s.kinds.items() if not kind.controlled)
-        fixed = [getattr(s, field) for field in _CSV_FIELDS]
-        yield _csv_line(
-            [*fixed, uncontrolled, *map(s.params.get, params), *map(s.metrics.get, metrics)]
-        )
+    metrics = kinds_of(summaries)
+    return [
+        {field: _flat(getattr(s, field)) for field in _CSV_FIELDS}
+        | {"uncontrolled": " ".join(name for name, kind in s.kinds.items() if not kind.controlled)}
+        | {f"param.{name}": s.params.get(name) for name in params}
+        | {f"metric.{name}": s.metrics.get(name) for name in metrics}
+        for s in summaries
+    ]
+
+
+def _flat(value: object) -> object:
+    return " ".join(value) if isinstance(value, tuple) else value
+
+
+def as_csv(verdicts: Iterable[Verdict]) -> Iterator[str]:
+    rows = rows_of(verdicts)
+    yield _csv_line(rows[0] if rows else [*_CSV_FIELDS, "uncontrolled"])
+    yield from (_csv_line(row.values()) for row in rows)
 
 
 def _csv_line(values: Iterable[object]) -> str:

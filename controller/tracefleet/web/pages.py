@@ -96,6 +96,7 @@ class Pages:
             study=study.value,
             study_error=study.error,
             chosen=query.page_of(request, batch),
+            columns=query.columns(request, batch),
         )
 
     def job(self, request: Request) -> Response:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.requests import Request
 
 from tracefleet.answers.snapshot import Snapshot
-from tracefleet.answers.summary import Summary
+from tracefleet.answers.summary import METRIC_COLUMNS, Summary, chosen_metrics
 from tracefleet.results.selection import Selection, parameter_filter
 from tracefleet_shared.errors import InputError
 
@@ -37,6 +38,14 @@ def number(request: Request, name: str, default: int, most: int = 10**9) -> int:
 def comparison(request: Request) -> tuple[str | None, str | None, list[str]]:
     asked = request.query_params
     return asked.get("by") or None, asked.get("baseline") or None, _all(request, "metric")
+
+
+def columns(request: Request, batch: Snapshot) -> list[str]:
+    """The metrics for the table of verdicts. The comparison reports a name that is wrong."""
+    with suppress(InputError):
+        if chosen := chosen_metrics(batch.kinds, _all(request, "metric")):
+            return chosen[:METRIC_COLUMNS]
+    return list(batch.kinds)[:1]
 
 
 def page_of(request: Request, batch: Snapshot) -> Page:

@@ -1,14 +1,15 @@
 """A batch file, and its expansion into cases and jobs."""
 
 import math
+import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, product
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, WrapValidator
 
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
@@ -25,9 +26,27 @@ _CHECKED_ROUNDS = 20
 Values = dict[str, Scalar]
 
 
+def _one_complaint(value: object, validate: Callable[[object], object]) -> object:
+    if not isinstance(value, str | dict):
+        raise ValueError("must be a name or a path in quotes, or a table")
+    return validate(value)
+
+
+def _as_toml(node: object, depth: int = 0) -> Any:
+    """A program's mapping as TOML would give it: lists for tuples and ranges, text for paths."""
+    if depth > 32:
+        raise InputError("batch: it is nested more than 32 levels deep")
+    if isinstance(node, Mapping):
+        return {key: _as_toml(child, depth + 1) for key, child in node.items()}
+    if isinstance(node, list | tuple | range):
+        return [_as_toml(child, depth + 1) for child in node]
+    return os.fspath(node) if isinstance(node, os.PathLike) else node
+
+
 class BatchSpec(Spec):
     name: Title | None = None
-    template: str
+    # A file, a built-in's name, or the template's own tables.
+    template: Annotated[str | dict[str, Any], WrapValidator(_one_complaint)]
     repeats: Annotated[int, Field(ge=1)] = 1
     paired: bool = False
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
@@ -82,28 +101,37 @@ def written_cases(manifest: Manifest, jobs: Sequence[Job]) -> list[Values] | Non
 class BatchFile:
     """A batch file with every case planned, so that any fault shows before a job is queued."""
 
-    def __init__(self, path: Path, overrides: Mapping[str, object]) -> None:
+    def __init__(self, batch: Path | Mapping[str, Any], overrides: Mapping[str, object]) -> None:
+        """Paths in a file are relative to it, and those in a mapping to the current folder."""
+        path = batch if isinstance(batch, Path) else Path("batch")
         self.path, self.source = path, str(path)
-        data = read_toml(path)
+        data = read_toml(path) if isinstance(batch, Path) else _as_toml(batch)
         if "workload" in data:
-            raise InputError(
-                f'{path}: this is a template; a batch file names it with template = "{path.name}"'
+            where = (
+                f'names it with template = "{path.name}"'
+                if path is batch
+                else "has it as `template`"
             )
+            raise InputError(f"{path}: this is a template; a batch file {where}")
         self.spec = spec = validated(BatchSpec, data, self.source)
         self.name = spec.name or path.stem
         axes = {name: values for name, values in spec.matrix.items() if name not in overrides}
         combinations = math.prod(map(len, axes.values())) * max(len(spec.cases), 1)
         check_size(self.source, combinations * spec.repeats)
-        try:
-            template_path = find_template(spec.template, path.parent)
-            template_path.stat()
-        except (InputError, OSError) as error:
-            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
-            raise self._fault(["template"], str(cause)) from error
-        self.template_file = file = TemplateFile(template_path)
+        self.template_file = file = self._template(spec.template)
         given = [file.complete(values) for values in self._values(axes, file.accept_set(overrides))]
         self.template = file.template()
         self.cases = self._planned(given)
+
+    def _template(self, given: str | dict[str, Any]) -> TemplateFile:
+        if isinstance(given, dict):
+            return TemplateFile(self.path.with_name("template"), given)
+        try:
+            (path := find_template(given, self.path.parent)).stat()
+        except (InputError, OSError) as error:
+            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+            raise self._fault(["template"], str(cause)) from error
+        return TemplateFile(path)
 
     def _fault(self, at: Location, message: str) -> InputError:
         return InputError(fault_at(self.source, at, message))

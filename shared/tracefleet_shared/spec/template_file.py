@@ -52,10 +52,11 @@ def locate(written: str, base: Path) -> Path:
 class TemplateFile:
     """A template on the operator's disk. It digests the files that accepted values name."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, tables: Mapping[str, Any] | None = None) -> None:
+        """With `tables`, no file is read, and `path` only names them and places their files."""
         self.path = path
         self._source = path.stem if path.parent == BUILTIN else str(path)
-        data = read_toml(path)
+        data = read_toml(path) if tables is None else dict(tables)
         self._body = {key: data.pop(key) for key in TABLES if key in data}
         self._refuse_unknown(data)
         self.head = validated(TemplateHead, data, self._source)

@@ -1,5 +1,7 @@
 """What a comparison says, and whether it should stop a release."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +13,9 @@ Outcome = Literal["better", "worse", "higher", "lower", "no clear difference", "
 
 # With fewer observations, an interval is so wide that hardly any regression would show.
 ENOUGH = 3
+# With more metrics than this, what changed comes first and tables fold the rest into a line.
+MANY = 30
+_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,12 @@ class Change:
     bound: float | None = None
     # The changes of the pairs that lay far from the rest and were set aside.
     outliers: list[float] = field(default_factory=list)
+    # An automatic metric that nobody asked for. It is not judged, and widens no other's interval.
+    aside: bool = False
+
+    @property
+    def clear(self) -> bool:
+        return self.outcome not in ("no clear difference", "too few runs")
 
     @property
     def title(self) -> str:
@@ -84,6 +95,34 @@ class Change:
         ends = [self.is_worse(end, tolerance) for end in (self.low, self.high)]
         shown = all(ends) or self.is_worse(self.bound, tolerance)
         return shown, shown or any(ends) or self.low is None
+
+
+def clearest_first(changes: Iterable[Change]) -> list[Change]:
+    """Losses, gains and other clear changes, each by size; then the rest, in their order."""
+
+    def place(change: Change) -> tuple[bool, bool, bool, float]:
+        size = abs(change.change or 0) if change.clear and change.relative else 0
+        return not change.clear, change.outcome != "worse", change.outcome != "better", -size
+
+    return sorted(changes, key=place)
+
+
+def folded(changes: Sequence[Change]) -> tuple[list[Change], str | None]:
+    """The changes that deserve a row each, and one line for the others."""
+    many = len({change.metric for change in changes}) > MANY
+    alone = all(change.aside for change in changes)
+    rows, rest = list[Change](), list[Change]()
+    for change in changes:
+        plain = not many and (alone or not change.aside)
+        room = not many or len(rows) < _ROWS
+        (rows if plain or (change.clear and room) else rest).append(change)
+    if not rest:
+        return rows, None
+    if many:
+        counts = Counter(change.outcome for change in rest).most_common()
+        listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts)
+        return rows, f"{len(rest):,} {'more' if rows else 'in all'}: {listed}."
+    return rows, f"No clear difference in {', '.join(dict.fromkeys(c.metric for c in rest))}."
 
 
 @dataclass(frozen=True)
@@ -159,13 +198,17 @@ class Comparison:
     shortages: list[str] = field(default_factory=list)
 
     @property
+    def _main(self) -> list[Change]:
+        return [change for change in self.changes if not change.aside] or self.changes
+
+    @property
     def measured(self) -> bool:
         """Whether any change could be worked out."""
-        return any(change.change is not None for change in self.changes)
+        return any(c.change is not None for c in self._main)
 
     @property
     def intervals(self) -> int:
-        return sum(change.low is not None for change in self.changes)
+        return sum(change.low is not None for change in self._main)
 
     def gate(self, tolerance: float) -> Gate:
         """Fails on more failed runs, a loss past `tolerance` (such as 0.02), or too few runs."""

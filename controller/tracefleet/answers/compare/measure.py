@@ -1,18 +1,28 @@
 """From two sides' runs to the change in each metric. Pure."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Literal
 
-from tracefleet.answers.compare.comparison import ENOUGH, Change, Comparison, LeftOut, Outcome, Side
+from tracefleet.answers.compare.comparison import (
+    ENOUGH,
+    MANY,
+    Change,
+    Comparison,
+    LeftOut,
+    Outcome,
+    Side,
+    clearest_first,
+)
 from tracefleet.answers.compare.failures import failure_rates, shortages
 from tracefleet.answers.compare.matching import Matched, Point, match
 from tracefleet.answers.compare.sides import Contrast, Sides
-from tracefleet.answers.summary import Kind, Summary, kinds_of, shortened
+from tracefleet.answers.summary import Kind, Summary, chosen_metrics, kinds_of, shortened
 from tracefleet_shared import ids
-from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.errors import InputError
 
 # Keeps exp() and sums of squares finite.
 _LARGEST_LOG, _LARGEST = 700.0, 1e150
@@ -23,6 +33,11 @@ _CONFOUNDED = (
     "no host ran both sides of some comparisons, so a difference may be the hosts'; "
     "`paired = true` in the batch file prevents that"
 )
+
+
+# A template's metrics, and automatic ones that were named, are `asked`. Wall time is the `fallback`
+# where none of them has a direction. The other automatic ones stand `aside`.
+Role = Literal["asked", "fallback", "aside"]
 
 
 class _Omissions:
@@ -53,6 +68,7 @@ class _Case:
     kind: Kind
     relative: bool
     matched: Matched
+    role: Role
 
 
 def compare(
@@ -61,26 +77,27 @@ def compare(
     if not 0.5 <= confidence < 1:
         raise InputError(f"the confidence must be from 50% to below 100%, not {confidence:.6g}")
     known = kinds_of(sides.jobs)
-    for name in metrics if known else ():
-        if name not in known:
-            raise InputError(f"no run has the metric {name!r}; {suggest(name, known)}")
+    chosen = set(chosen_metrics(known, metrics) or known)
     omissions, lost = _Omissions(), dict[str, None]()
     contrasts, simulated = _counted(sides, omissions)
+    roles = {name: _role(name, known, metrics) for name in known if known[name].automatic}
     cases = [
         case
-        for name in known
-        if name in metrics or not metrics
+        for name, kind in known.items()
+        if name in chosen
         for contrast in contrasts
-        if (case := _case(contrast, name, known[name], sides.of_hosts, omissions, lost))
+        if (case := _case(contrast, name, kind, roles.get(name), sides.of_hosts, omissions, lost))
     ]
-    # Bonferroni: the chances that each interval misses add up to the one allowed.
-    alpha = (1 - confidence) / max(sum(case.matched.size >= 2 for case in cases), 1)
+    # Bonferroni: within a role, the chances that each interval misses add up to the one allowed.
+    sizes = Counter(case.role for case in cases if case.matched.size >= 2)
     rates = failure_rates(sides, simulated, (1 - confidence) / 2)
     judged = [case.matched.size for case in cases if case.kind.better and case.matched.size]
     share = _SPLIT_SHARE if rates or min(judged, default=0) < ENOUGH else _WHOLE_SHARE
     gate_alpha = (1 - confidence) * share / max(len(judged), 1)
-    changes = [_change(case, alpha, gate_alpha) for case in cases]
-    warnings = [*sides.warnings, *_unlike(contrasts), *_set_aside(changes)]
+    changes = [_change(c, (1 - confidence) / (sizes[c.role] or 1), gate_alpha) for c in cases]
+    if len(chosen) > MANY:
+        changes = clearest_first(changes)
+    warnings = [*sides.warnings, *_unlike(contrasts, sides.of_programs), *_set_aside(changes)]
     if any(_confounded(case.matched) for case in cases):
         warnings.append(_CONFOUNDED)
     return Comparison(
@@ -98,8 +115,18 @@ def compare(
     )
 
 
+def _role(name: str, known: Mapping[str, Kind], asked: Collection[str]) -> Role:
+    """What an automatic metric is to a comparison."""
+    if name in asked:
+        return "asked"
+    directed = any(kind.better for kind in known.values() if not kind.automatic)
+    return "fallback" if known[name].better and not directed else "aside"
+
+
 def _set_aside(changes: Iterable[Change]) -> list[str]:
-    found = "; ".join(f"{c.title} ({c.outliers_text})" for c in changes if c.outliers)
+    found = "; ".join(
+        f"{c.title} ({c.outliers_text})" for c in changes if c.outliers and not c.aside
+    )
     return [f"pairs far from the rest are set aside: {shortened(found, 300)}"] if found else []
 
 
@@ -145,6 +172,7 @@ def _case(
     contrast: Contrast,
     name: str,
     kind: Kind,
+    automatic: Role | None,
     of_hosts: bool,
     omissions: _Omissions,
     lost: dict[str, None],
@@ -152,8 +180,10 @@ def _case(
     both = contrast.before, contrast.after
     having = [[job for job in side if name in job.kinds] for side in both]
     if all(both) and not all(having):
+        if automatic == "aside":
+            return None
         omissions.add("only one side has the metric", (j.job for s in having for j in s), name)
-        if having[0] and kind.better:
+        if having[0] and (kind.better or automatic):
             lost[name] = None
         return None
     if any(both) and not any(having):
@@ -163,6 +193,8 @@ def _case(
         omissions.add("the units differ", (job.job for side in runs for job in side), name)
         runs = [[], []]
     kind = next((job.kinds[name] for side in reversed(runs) for job in side), kind)
+    if automatic:
+        kind = kind._replace(better=None if automatic == "aside" else "lower")
     # Hosts and noise scale a rate or a time, so ratios are what stays put.
     relative = all(job.metrics[name] > 0 for side in runs for job in side)
     scale = math.log if relative else float
@@ -177,7 +209,7 @@ def _case(
     if not relative:
         matched = replace(matched, scale=max(abs(point.value) for point in (*before, *after)))
     omissions.add("no run of the other side to set against it", matched.unmatched, name)
-    return _Case(contrast, name, kind, relative, matched)
+    return _Case(contrast, name, kind, relative, matched, automatic or "asked")
 
 
 def _change(case: _Case, alpha: float, gate_alpha: float) -> Change:
@@ -217,6 +249,7 @@ def _change(case: _Case, alpha: float, gate_alpha: float) -> Change:
         method=method,
         bound=unscaled(bound),
         outliers=[unscaled(value) or 0.0 for value in outliers],
+        aside=case.role == "aside",
     )
 
 
@@ -231,7 +264,7 @@ def _outcome(low: float | None, high: float | None, kind: Kind) -> Outcome:
     return "better" if direction == kind.better else "worse"
 
 
-def _unlike(contrasts: Iterable[Contrast]) -> list[str]:
+def _unlike(contrasts: Iterable[Contrast], of_programs: bool) -> list[str]:
     """A warning for each part of the environment in which two sides differ."""
 
     def environments(jobs: Iterable[Summary]) -> dict[str, set[str]]:
@@ -249,7 +282,7 @@ def _unlike(contrasts: Iterable[Contrast]) -> list[str]:
         if contrast.before and contrast.after:
             ours, theirs = environments(contrast.before), environments(contrast.after)
             for key in sorted(ours.keys() | theirs.keys()):
-                if ours[key] != theirs[key]:
+                if ours[key] != theirs[key] and not (of_programs and key == "binary"):
                     name = "OS kernel" if key == "kernel" else key
                     both = f"{text(ours[key])} against {text(theirs[key])}"
                     warnings.setdefault(key, f"the sides differ in {name}: {both}")

@@ -8,6 +8,7 @@ from tracefleet.answers.compare.baseline import named_value, usual_value
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.answers.summary import Summary, in_order, spelled
 from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.fields import Scalar
 
 Value = Scalar | None
@@ -34,6 +35,8 @@ class Sides:
     warnings: list[str] = field(default_factory=list)
     # The hosts are what is compared, so their offsets must not cancel.
     of_hosts: bool = False
+    # The parameter chooses the program, so it is no news that the binaries differ.
+    of_programs: bool = False
 
 
 def by_setting(jobs: Iterable[Summary], names: Sequence[str]) -> dict[Key, list[Summary]]:
@@ -96,7 +99,21 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
             f"the stored jobs leave open which {name} was written first, so the baseline {labels} "
             f"is a guess; name it with --by {name}=VALUE"
         )
-    return Sides(contrasts, batch.summaries, by=name, warnings=warnings, of_hosts=of_hosts)
+    return Sides(
+        contrasts,
+        batch.summaries,
+        by=name,
+        warnings=warnings,
+        of_hosts=of_hosts,
+        of_programs=_chooses_program(batch, name),
+    )
+
+
+def _chooses_program(batch: Snapshot, name: str) -> bool:
+    match batch.manifest.template and batch.manifest.template.body:
+        case {"workload": {"argv": [str(program), *_]}}:
+            return name in placeholders.names(program)
+    return False
 
 
 def by_batch(batch: Snapshot, baseline: Snapshot) -> Sides:

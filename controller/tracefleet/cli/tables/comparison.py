@@ -1,6 +1,14 @@
 """A comparison for a terminal."""
 
-from tracefleet.answers.compare.comparison import ENOUGH, Change, Comparison, Gate, LeftOut
+from tracefleet.answers.compare.comparison import (
+    ENOUGH,
+    MANY,
+    Change,
+    Comparison,
+    Gate,
+    LeftOut,
+    folded,
+)
 from tracefleet.answers.summary import number_text, shortened, spelled
 from tracefleet.cli.tables.plain import print_table
 from tracefleet_shared import console
@@ -14,6 +22,11 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMED]) + (
         f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
     )
+
+
+def _first(title: str, texts: list[str]) -> list[str]:
+    more = [f"and {len(texts) - MANY:,} more; --json lists all"] if len(texts) > MANY else []
+    return [f"{title}: {text}" for text in texts[:MANY] + more]
 
 
 def _left_out(entry: LeftOut, batch: str) -> str:
@@ -57,7 +70,11 @@ def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
     mark = " (simulated)" if comparison.simulated else ""
     for candidate, changes in by_candidate.items():
         console.say(one_line(f"{candidate} against the baseline {changes[0].baseline.label}{mark}"))
-        _print_changes(changes)
+        rows, rest = folded(changes)
+        if rows:
+            _print_changes(rows)
+        if rest:
+            console.say(one_line(rest))
         console.say()
     remarks = [] if comparison.measured else ["Nothing could be compared."]
     if comparison.intervals:
@@ -67,12 +84,14 @@ def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
     remarks += [f"{rate.outcome}: {rate.text}" for rate in comparison.failure_rates]
     if not gate:
         remarks += comparison.shortages
-    remarks += [_left_out(entry, comparison.batch) for entry in comparison.left_out]
+    remarks += [_left_out(entry, comparison.batch) for entry in comparison.left_out[:MANY]]
+    if len(comparison.left_out) > MANY:
+        remarks.append("more was left out; --json lists all")
     remarks += [f"warning: {warning}" for warning in comparison.warnings]
     if gate:
         limit = f"{100 * gate.tolerance:g}%"
-        remarks += [f"not ruled out: {text}" for text in gate.undecided]
-        remarks += [f"FAILED: {failure}" for failure in gate.failures]
+        remarks += _first("not ruled out", gate.undecided)
+        remarks += _first("FAILED", gate.failures)
         remarks += [f"Passed: nothing is shown to be more than {limit} worse."] * gate.passed
     for remark in remarks:
         console.say(one_line(remark))

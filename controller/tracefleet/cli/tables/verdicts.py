@@ -2,10 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tracefleet.answers.summary import Summary, kinds_of, number_text, shortened, spelled, varying
+from tracefleet.answers.compare.comparison import MANY
+from tracefleet.answers.summary import (
+    METRIC_COLUMNS,
+    Summary,
+    chosen_metrics,
+    kinds_of,
+    number_text,
+    shortened,
+    spelled,
+    varying,
+)
 from tracefleet.cli.tables.plain import print_table
 from tracefleet_shared import console
-from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.text import counted
 
@@ -47,9 +56,8 @@ def print_verdicts(verdicts: Iterable[Verdict], metrics: Sequence[str] = ()) -> 
     if not (summaries := [Summary.of(verdict) for verdict in verdicts]):
         return
     kinds = kinds_of(summaries)
-    for name in metrics:
-        if kinds and name not in kinds:
-            raise InputError(f"no run has the metric {name!r}; {suggest(name, kinds)}")
+    chosen = chosen_metrics(kinds, metrics) or [*kinds][:1]
+    shown = chosen[: max(len(metrics), METRIC_COLUMNS)]
     columns: list[Column] = [("job", lambda s: s.job), ("host", lambda s: s.host)]
     columns += map(_parameter, varying(summaries))
     columns += [
@@ -60,12 +68,15 @@ def print_verdicts(verdicts: Iterable[Verdict], metrics: Sequence[str] = ()) -> 
     if any(summary.result for summary in summaries):
         columns.append(("result", lambda s: s.result))
     first = len(columns)
-    columns += [_metric(n, kinds[n].unit if n in kinds else "") for n in metrics or [*kinds][:1]]
+    columns += [_metric(n, kinds[n].unit if n in kinds else "") for n in shown]
     numbers = range(first, len(columns))
     if any(map(_note, summaries)):
         columns.append(("notes", _note))
     rows = ([cell(summary) for _, cell in columns] for summary in summaries)
     print_table([title for title, _ in columns], rows, right=numbers, colours=_COLOURS)
+    if (more := len(chosen if metrics else kinds) - len(shown)) and (metrics or more > MANY):
+        hint = "--metric takes globs, and --format csv has all"
+        console.note(f"{counted(more, 'more metric')}; {hint}")
     good, pending = sum(s.good for s in summaries), sum(s.state == "pending" for s in summaries)
     rest = f", {pending:,} pending" if pending else ""
     console.note(f"{counted(len(summaries), 'job')}: {good:,} good{rest}")

@@ -1,0 +1,59 @@
+"""`tracefleet bench`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracefleet.cli.options import with_lab
+from tracefleet.cli.results import gate_option, show_comparison
+from tracefleet_shared import console
+
+if TYPE_CHECKING:
+    from tracefleet.lab import Lab
+
+
+@click.command()
+@click.argument("commands", metavar="COMMAND...", nargs=-1, required=True)
+@click.option(
+    "--file",
+    "-f",
+    "files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="A further file or folder to send; those that the commands name are sent anyway.",
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only on hosts with this tag.")
+@click.option("--repeats", "-r", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--shell", is_flag=True, help="Run each command with `sh -c`.")
+@gate_option
+@console.json_option
+@with_lab
+def bench(
+    lab: "Lab", commands: tuple[str, ...], tolerance: float | None, as_json: bool, **how: Any
+) -> int:
+    """Time commands in pairs, and compare each with the first.
+
+    With no lab set, it starts one on this machine for as long as it takes.
+    """
+    from tracefleet.batches.bench import bench_of
+    from tracefleet.cli.following import showing_progress
+    from tracefleet.cli.local import temporary_lab
+
+    # Before a lab is started for nothing.
+    if files := bench_of(commands, **how).batch["template"]["files"]:
+        console.note(f"Sending {', '.join(files)}.")
+    with ExitStack() as stack:
+        if not lab._connections.settings.redis_url:
+            console.note("No lab is set, so this runs on a temporary one on this machine.")
+            lab = stack.enter_context(temporary_lab(hosts=1))
+        with showing_progress() as show:
+            comparison = lab.bench(*commands, **how, on_progress=show)
+        all_good = lab.status(comparison.batch).all_good
+    status = show_comparison(comparison, tolerance, as_json)
+    console.note(f"`tracefleet verdicts {comparison.batch}` lists the runs.")
+    return status or int(not all_good)
+
+
+COMMANDS = [bench]

@@ -180,3 +180,25 @@ def test_no_context_switch_is_a_count_when_the_kernel_was_counted(run):
 )
 def test_damaged_row_that_starts_like_a_comment_is_named(inspected, row):
     assert inspected(f"{row}\n{rows(('cycles', 7, 100))}")["problem"].startswith("line 1 ")
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("262144.00,MiB,uncore_imc_0/cas_count_read/,1000,100.00,,\n", 1),
+        (f"{2 * (2**44 - 1)},,UNC_M_CAS_COUNT.RD,1000,50.00,,\n", 6000),
+        (f"{2**48 - 1 + 5 * 10**9},,UNC_M_CAS_COUNT.RD,1000,100.00,,\n", 600),
+        (
+            "S0,1,100000000,,UNC_M_CAS_COUNT.RD,1000,100.00,,\n"
+            "S1,1,<not counted>,,UNC_M_CAS_COUNT.RD,0,0.00,,\n",
+            1,
+        ),
+    ],
+    ids=["rounded", "multiplexed", "merged", "one socket not counted"],
+)
+def test_no_bandwidth_rests_on_a_dead_or_partial_count(run, text, seconds):
+    place = "S0,1," * text.startswith("S0")
+    duration = f"{place}{seconds * 10**9},ns,duration_time,1000,100.00,,\n"
+    found, said = of_a_tool(run, f"{text}{place}7,,cycles,1000,100.00,,\n{duration}")
+    assert not [name for name in found if "dram" in name]
+    assert "dead counter" in said or "not counted in 1 of its 2 rows" in said

@@ -208,6 +208,8 @@ def test_assumptions_are_stated(echo, printed, pattern, codes):
         "speed 1000\nspeed 2\n\x1b[2F\x1b[Jspeed 98",
         "speed 10\n\x1b[1;7H98",
         "speed 98\n\x1b[H\x1b[2J\x1b[3Jdone",
+        "speed 98\n\x1b[H\x1b[Jdone",
+        "speed 98\n\x1b[?1049h\x1b[Hspinning\x1b[?1049l",
     ],
 )
 @pytest.mark.parametrize("pick", ["first", "last"])

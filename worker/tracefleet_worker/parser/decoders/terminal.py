@@ -20,6 +20,8 @@ _INERT = re.compile(
     r"|\x1b[\]P^_X][^\x07\x1b\r\n]*(?:\x1b\\)?"
     r"|\x1b[ -/]{1,4}[0-~]|[\x07\x0e\x0f\ufeff]"
 )
+# Full-screen programs switch to a second screen and back; the text of both is kept.
+_OTHER_SCREEN = re.compile(rf"{_CSI}\?(?:47|1047|1049)[hl]")
 _MOVE = re.compile(
     rf"{_CSI}(?P<numbers>[0-9;:]{{0,64}})[ -/]{{0,4}}(?P<csi>[@-~])|\x1b(?P<escape>[0-Z\\-~])"
     r"|[\b\r\n]"
@@ -57,6 +59,8 @@ class _Screen:
         self._scrolled, self._saved = 0, (0, 0)
         # The last move was a carriage return.
         self._returned = False
+        # The last move was to a place on the screen, and not by some lines up or down.
+        self._homed = False
 
     def take_plain(self, lines: list[str]) -> bool:
         """Add whole lines with no codes below the others. False if they are anything else."""
@@ -70,7 +74,7 @@ class _Screen:
         return True
 
     def feed(self, text: str) -> None:
-        text = _INERT.sub("", text).replace("\r\n", "\n")
+        text = _INERT.sub("", _OTHER_SCREEN.sub("\x1bc", text)).replace("\r\n", "\n")
         if text.endswith("\n") and self.take_plain([text]):
             return
         start = 0
@@ -139,7 +143,7 @@ class _Screen:
                 self._move(code, first or 1, second or 1)
 
     def _move(self, code: str, first: int, second: int) -> None:
-        row, column = self._row, self._column
+        row, column, self._homed = self._row, self._column, code in ("H", "f")
         if code == "s":
             self._saved = (self._scrolled + row, column)
         elif place := {
@@ -160,7 +164,10 @@ class _Screen:
 
     def _edit(self, code: str, number: int) -> None:
         """Erase on the screen (J) or the line (K), or blank (X), delete (P) or insert (@)."""
-        if (code, number) == ("J", 2):
+        # From the top left corner, erasing downwards clears the screen too.
+        if code == "J" and (
+            number == 2 or (number, self._row, self._column, self._homed) == (0, 0, 0, True)
+        ):
             self.clear()
             return
         row, column, count = self._rows[self._row], self._column, min(number or 1, _COLUMNS)

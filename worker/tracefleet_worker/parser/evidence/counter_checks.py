@@ -16,6 +16,8 @@ USER_SPACE_ONLY = (
 
 # Several times what a thousand cores can count, or their memory move, in a second.
 _FASTEST = 1e14
+# Several times the bytes that one memory channel moves in a second, and all of a host's.
+_CHANNEL_BYTES, _MEMORY_BYTES = 1e12, 2e13
 _PMU = re.compile(r"^\w+_\d+(?=/)|(?<=\[)\w+(?=\]$)")
 _NAMES_ITS_PMU = re.compile(r"^(?:cpu\w*|software|msr|power|\w+_\d+)/|\[|(?i:^unc_.*\.\d+$)")
 _UNCORE = re.compile(r"(?i)unc_([a-z0-9]+)_")
@@ -90,6 +92,8 @@ def faults_in(file: Counters, seconds: float | None) -> dict[str, str]:
             faults[name] = f"{name} reads {event.total:,.0f}, which only a dead counter does"
             if pmu := _PMU.search(name):
                 dead[pmu[0]] = faults[name]
+        elif event.not_counted and CAS.search(name):
+            faults[name] = f"{name} was not counted in {event.not_counted} of its {event.rows} rows"
         elif not event.total and is_kernels(name, user_only=user_only):
             faults[name] = USER_SPACE_ONLY
     # The other counters of a dead channel read 0 or rubbish.
@@ -102,7 +106,10 @@ def faults_in(file: Counters, seconds: float | None) -> dict[str, str]:
 def _is_too_fast(name: str, event: EventCount, seconds: float | None) -> bool:
     size = 1 << 20 if event.unit == "MiB" else 64 if CAS.search(name) else 1
     amount = (event.total or 0) / event.copies * size
-    return bool(seconds and amount / max(seconds, 0.001) > _FASTEST)
+    most = (
+        (_CHANNEL_BYTES if _PMU.search(name) else _MEMORY_BYTES) if CAS.search(name) else _FASTEST
+    )
+    return bool(seconds and amount / max(seconds, 0.001) > most)
 
 
 def is_kernels(name: str, *, user_only: bool) -> bool:

@@ -71,7 +71,7 @@ class Totals:
         elif hash(row.place) == self._first_places[row.event]:
             event.copies += 1
         event.total += row.value
-        event.stuck += _is_stuck(row.value, row.unit)
+        event.stuck += _is_stuck(row.value, row.unit, row.running_percent)
         event.running_percent = min(event.running_percent, row.running_percent)
         # One run's duration is printed again for each CPU, cgroup or metric that uses it.
         if row.event.startswith("duration_time") and row.value not in (0, self._duration):
@@ -87,13 +87,17 @@ class Totals:
         return round(self._seconds or self._durations / 1e9, 9) or None
 
 
-def _is_stuck(value: float, unit: str) -> bool:
+def _is_stuck(value: float, unit: str, running_percent: float) -> bool:
     """Whether a count is a counter's all ones, or a small count added to or taken from them."""
     # perf gives memory controllers' counts, of 64 bytes each, in MiB.
     count = value * (1 << 14) if unit == "MiB" else value
-    if count < _NARROWEST or unit not in ("", "MiB"):
+    if count < _NARROWEST / 2 or unit not in ("", "MiB"):
         return False
-    if count >= 1 << 62 or count in _ALL_ONES:
+    # Scaled to MiB, it has two decimals; scaled up from a share of the time, so has that share.
+    counted, slack = count, 0.005 * (1 << 14) if unit == "MiB" else 0
+    if 0 < running_percent < 100 and count > 1 << 40:
+        counted, slack = count * running_percent / 100, count * 0.005 / 100
+    if count >= 1 << 62 or any(abs(counted - ones) <= slack for ones in _ALL_ONES):
         return True
     nearest = round(count / _USUAL_WIDTH) * _USUAL_WIDTH
     return nearest > 0 and abs(count - nearest) < 1 << 32

@@ -6,7 +6,9 @@ None or empty when the run never got that far. Paths are relative to the run's d
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
 
 from tracefleet_shared import features
 from tracefleet_shared.evidence.verdict import Capture
@@ -77,6 +79,18 @@ class Outcome(Part):
     reason: str | None = None
 
 
+class Usage(Part):
+    """What a program and its children used from exec to exit, by the kernel's accounts."""
+
+    # In seconds.
+    user_time: float
+    system_time: float
+    # In bytes, of the largest single process.
+    max_rss: Annotated[int, Field(ge=0, lt=1 << 63)]
+    page_faults: int
+    context_switches: int
+
+
 class Process(Part):
     """A prepare step, the workload or the load."""
 
@@ -96,6 +110,15 @@ class Process(Part):
     stopped: bool = False
     # Output left out of the middle of a log that met its cap.
     dropped_bytes: int = 0
+    # For the workload only. The first release did not record it.
+    usage: Usage | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        """From its start to its end; None if the record does not show that."""
+        if self.ended_ns is None or not 0 < self.ended_ns - self.started_ns < 1 << 63:
+            return None
+        return (self.ended_ns - self.started_ns) / 1e9
 
 
 class Identity(Part):

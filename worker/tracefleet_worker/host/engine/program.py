@@ -7,18 +7,18 @@ import errno
 import os
 import signal
 import stat
-import subprocess
 import termios
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from cachetools import LRUCache
 
 from tracefleet_shared.deadline import Deadline
-from tracefleet_shared.evidence.record import Cause, Process
+from tracefleet_shared.evidence.record import Cause, Process, Usage
 from tracefleet_shared.evidence.seal import hash_while
 from tracefleet_shared.spec.plan import Command, Load
 from tracefleet_shared.spec.syntax import placeholders
@@ -26,6 +26,7 @@ from tracefleet_shared.spec.syntax.units import show_seconds, show_size
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.process.binding import bound_as
+from tracefleet_worker.host.engine.process.launcher import Held, Launch
 from tracefleet_worker.host.engine.process.output import CappedLog, MarkerSearch
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.sealing.removal import is_file, is_folder, remove_tree
@@ -79,6 +80,7 @@ class Program:
     def __init__(self, run: Run, role: str, command: Command, log_name: str) -> None:
         self._run, self._command, self._log_name = run, command, log_name
         self.role, self.started = role, False
+        self._held: Held | None = None
         values = run.values
         self._argv = [placeholders.fill(word, values) for word in command.argv]
         self._env = workload_environment(run.host.config, run.cleared.user)
@@ -128,32 +130,57 @@ class Program:
         return RunEnded(cause, f"the {self.role} {what}")
 
     def start(self, log: CappedLog) -> Process:
-        run = self._run
+        """Start it at once. To measure it, use `hold` instead."""
+        with self._terminal_for(log) as launch, self._starting(), bound_as(self._command):
+            started = now_ns()
+            self._child = launch.directly(self._run.host.loop)
+        self._note_launch()
+        return self._follow(started)
+
+    @contextmanager
+    def hold(self, log: CappedLog) -> Iterator[None]:
+        """Make its process, so that it has a pid. Leaving the block runs the program."""
+        with self._terminal_for(log) as launch:
+            with self._starting(), bound_as(self._command):
+                self._held = Held(self._run.host.loop, launch)
+            with closing(self._held):
+                self._child = self._held.child
+                self._note_launch()
+                yield
+                with self._starting():
+                    started = self._held.release()
+        self._follow(started)
+
+    @contextmanager
+    def _terminal_for(self, log: CappedLog) -> Iterator[Launch]:
+        run, user = self._run, self._run.cleared.user
         self._log = log
         self._terminal, theirs = os.openpty()
         run.resources.callback(os.close, self._terminal)
         try:
-            _make_plain(theirs)
-            run.cleared.user.give(theirs)
-            started = now_ns()
-            with bound_as(self._command):
-                self._child = run.host.loop.spawn(
-                    self._argv,
-                    executable=self._executable,
-                    stdin=subprocess.DEVNULL,
-                    stdout=theirs,
-                    stderr=theirs,
-                    cwd=run.work,
-                    env=self._env,
-                    start_new_session=True,
-                    **run.cleared.user.spawn_options(),
-                )
-        except OSError as error:
-            reason = f"cannot start: {self._argv[0]}: {error.strerror} (as {run.cleared.user.name})"
-            raise self.failure(Cause.NOT_FOUND, reason) from error
+            with self._starting():
+                _make_plain(theirs)
+                user.give(theirs)
+            yield Launch(self._executable, self._argv, self._env, run.work, user, theirs)
         finally:
             os.close(theirs)
-        self.pid, self.started = self._child.pid, True
+
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            user = self._run.cleared.user.name
+            reason = f"cannot start: {self._argv[0]}: {error.strerror} (as {user})"
+            raise self.failure(Cause.NOT_FOUND, reason) from error
+
+    def _note_launch(self) -> None:
+        self.pid = self._child.pid
+        self._run.note_process(self.pid)
+        self._run.log("launched", program=self.role, pid=self.pid)
+
+    def _follow(self, started: int) -> Process:
+        run, self.started = self._run, True
         self.record = Process(
             argv=self._argv,
             user=run.cleared.user.name,
@@ -165,8 +192,6 @@ class Program:
         os.set_blocking(self._terminal, False)
         run.host.loop.add_reader(self._terminal, self._read)
         run.resources.callback(self._close)
-        run.note_process(self.pid)
-        run.log("launched", program=self.role, pid=self.pid)
         return self.record
 
     def _read(self) -> bool:
@@ -181,7 +206,7 @@ class Program:
             return False
         self._log.write(data)
         if self._search:
-            self._unsearched.append((now_ns(), data))
+            self._unsearched.append((self._child.exited_ns or now_ns(), data))
         return True
 
     def _drain(self) -> None:
@@ -192,7 +217,8 @@ class Program:
     def ended(self) -> bool:
         if self.record.ended_ns is None and self._child.returncode is not None:
             self._drain()
-            self.record.ended_ns, self.record.exit_status = now_ns(), self._child.returncode
+            self.record.ended_ns = self._child.exited_ns
+            self.record.exit_status = self._child.returncode
             self._run.log("exited", program=self.role, status=self._child.returncode)
         return self.record.ended_ns is not None
 
@@ -201,10 +227,15 @@ class Program:
         self.record.stopped = self.record.stopped or not self.ended()
 
     def _close(self) -> None:
-        self.ended()
+        if self.ended() and self._held:
+            self.record.usage = self.usage()
         self._drain()
         self._run.host.loop.remove_reader(self._terminal)
         self.record.dropped_bytes = self._log.dropped
+
+    def usage(self) -> Usage:
+        """What those of its processes that have ended used."""
+        return self._child.usage()
 
     def how_it_ended(self) -> str:
         said = self._log.last_words()

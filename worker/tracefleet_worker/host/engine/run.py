@@ -45,7 +45,9 @@ def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None
     with ExitStack() as stack:
         stack.callback(_end_all, run, workload, load)
         run.request.on_progress("starting the workload")
-        run.record.workload = workload.start(open_log(run, WORKLOAD_LOG))
+        with workload.hold(open_log(run, WORKLOAD_LOG)):
+            loop.check()
+        run.record.workload = workload.record
         stack.callback(workload.abandon)
         stack.enter_context(loop.timer(plan.workload.timeout, workload.time_out))
         workload.wait_ready()

@@ -11,7 +11,7 @@ from tracefleet_shared.evidence.record import STAGES, Cause, StageRecord
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.process import tree
-from tracefleet_worker.host.engine.process.loop import Child
+from tracefleet_worker.host.engine.process.child import Child
 from tracefleet_worker.host.engine.program import describe_exit, open_log
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.system import procfs

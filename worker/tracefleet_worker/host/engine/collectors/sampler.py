@@ -1,7 +1,5 @@
 """The fallback for hosts with no perf: the workload's CPU time and faults, from procfs."""
 
-import re
-import time
 from collections import Counter
 
 from tracefleet_shared.deadline import Deadline
@@ -15,27 +13,13 @@ _HIGHEST_FREQUENCY = 1000
 _RESCAN_SECONDS = 0.5
 
 
-def _cpu_ns(pid: int, stat: procfs.Stat) -> int:
-    try:
-        # The clock that clock_getcpuclockid(3) gives; /proc has whole ticks only.
-        own = time.clock_gettime_ns((~pid << 3) | 2)
-    except OSError:
-        return round(stat.cpu_ticks * procfs.TICK * 1e9)
-    return own + round(stat.children_ticks * procfs.TICK * 1e9)
-
-
-def _switches(pid: int) -> int:
-    texts = (procfs.read(f"/proc/{pid}/task/{tid}/status") or "" for tid in procfs.threads(pid))
-    return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s+(\d+)", text))
-
-
 def _totals(pids: list[int], *, switches: bool = False) -> Counter[str]:
     totals = Counter[str]()
     for pid in pids:
         if stat := procfs.stat(pid):
-            totals["task-clock"] += _cpu_ns(pid, stat)
+            totals["task-clock"] += procfs.cpu_ns(pid, stat)
             totals["page-faults"] += stat.faults
-            totals["context-switches"] += _switches(pid) if switches else 0
+            totals["context-switches"] += procfs.switches(pid) if switches else 0
     return totals
 
 

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 from tracefleet_shared.deadline import Deadline
 from tracefleet_worker.flock import try_lock
+from tracefleet_worker.host.engine.process.child import Child
 
 Callback = Callable[[], object]
-Child = subprocess.Popen[bytes]
 T = TypeVar("T")
 
 # In CPU time, and short enough for the heartbeat's thread to get its turns.
@@ -43,10 +43,12 @@ class Loop:
         self._checks: list[Callback] = []
         self._timers: list[_Timer] = []
         self.children: dict[int, Child] = {}
+        # The adopted child, which is timed, and charged with the orphans of its session.
+        self._timed: Child | None = None
         self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.add_reader(self._woken, self._on_wake)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, self._on_child)
         self._computing: Callback | None = None
         signal.signal(signal.SIGVTALRM, self._on_slice)
 
@@ -69,21 +71,42 @@ class Loop:
             self._poll.unregister(descriptor)
 
     def spawn(self, argv: list[str], **options: Any) -> Child:
-        child = subprocess.Popen(argv, **options)
-        self.children[child.pid] = child
+        popen = subprocess.Popen(argv, **options)
+        self.children[popen.pid] = child = Child(popen.pid, popen)
         return child
+
+    def adopt(self, pid: int) -> Child:
+        """Follow an orphan that leads a session. Its exit is timed even while the loop is busy."""
+        self.children[pid] = self._timed = child = Child(pid)
+        return child
+
+    def _on_child(self, *_: object) -> None:
+        if self._timed:
+            self._timed.note_exit()
 
     def reap(self) -> bool:
         """Collect the children that have ended, and return whether any is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
+                self._timed = None
                 return False
-            if not pid:
+            if not ended:
                 return True
-            if child := self.children.pop(pid, None):
-                child.returncode = os.waitstatus_to_exitcode(status)
+            self._collect(ended.si_pid)
+
+    def _collect(self, pid: int) -> None:
+        if child := self.children.pop(pid, None):
+            child.note_exit()
+        # Another thread may collect a child of its own first.
+        with suppress(ChildProcessError, ProcessLookupError):
+            session = os.getsid(pid)
+            _, status, used = os.wait4(pid, 0)
+            if self._timed and session == self._timed.pid:
+                self._timed.charge(used)
+            if child:
+                child.reaped(status)
 
     def _on_wake(self) -> None:
         with suppress(BlockingIOError):

@@ -1,6 +1,7 @@
 """Reads /proc."""
 
 import os
+import re
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -65,6 +66,21 @@ def start_time(pid: int) -> int | None:
     """With the boot id, this tells a process from a later one with its pid. None once it died."""
     found = stat(pid)
     return None if found is None or found.dead else found.start_time
+
+
+def cpu_ns(pid: int, found: Stat) -> int:
+    """The CPU time of a process, and of the children that it has waited for."""
+    try:
+        # The clock that clock_getcpuclockid(3) gives; /proc has whole ticks only.
+        own = time.clock_gettime_ns((~pid << 3) | 2)
+    except OSError:
+        return round(found.cpu_ticks * TICK * 1e9)
+    return own + round(found.children_ticks * TICK * 1e9)
+
+
+def switches(pid: int) -> int:
+    texts = (read(f"/proc/{pid}/task/{tid}/status") or "" for tid in threads(pid))
+    return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s+(\d+)", text))
 
 
 def pids() -> list[int]:

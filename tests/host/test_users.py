@@ -16,6 +16,7 @@ from tests.host.conftest import Bench
 
 AS_NOBODY = """
 import os, pwd, sys
+import jinja2
 from tracefleet_worker.cli import experiment, trace_run
 for warm in (["run", "command", "--set", "command=true", "--dry-run"], ["templates"]):
     experiment.experiment.main(warm, standalone_mode=False)

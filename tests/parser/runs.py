@@ -137,4 +137,5 @@ def warnings(verdict):
 
 
 def metrics(verdict):
-    return {name: metric.value for name, metric in verdict.metrics.items()}
+    """Without those that every run has."""
+    return {name: m.value for name, m in verdict.metrics.items() if not m.automatic}

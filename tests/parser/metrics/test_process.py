@@ -1,4 +1,4 @@
-from tests.parser.runs import Run, metrics
+from tests.parser.runs import Run
 
 USAGE = {"user_time": 3.0, "system_time": 0.5, "max_rss": 1 << 20}
 USAGE |= {"page_faults": 70, "context_switches": 2}
@@ -6,7 +6,8 @@ RATE = {"pattern": r"^rate (\S+)"}
 
 
 def test_a_record_with_no_usage_gives_wall_time_alone(tmp_path):
-    assert metrics(Run(tmp_path).verdict()) == {"wall_time": 4.0}
+    found = Run(tmp_path).verdict().metrics
+    assert {name: metric.value for name, metric in found.items()} == {"wall_time": 4.0}
 
 
 def test_a_workload_with_no_recorded_end_has_no_time(tmp_path):

@@ -16,12 +16,13 @@ from tests.host.conftest import Bench
 
 AS_NOBODY = """
 import os, pwd, sys
-import jinja2
 from tracefleet_worker.cli import experiment, trace_run
 for warm in (["run", "command", "--set", "command=true", "--dry-run"], ["templates"]):
     experiment.experiment.main(warm, standalone_mode=False)
 import tracefleet_worker.host.interactive, tracefleet_worker.host.engine.recovery.guardian
 import tracefleet_worker.cli.verdict_text, tracefleet_worker.parser.qualify
+import tracefleet_worker.parser.report.html as report
+report.render("warm", [])
 nobody = pwd.getpwnam("nobody")
 os.setgroups([]); os.setgid(nobody.pw_gid); os.setuid(nobody.pw_uid)
 {"experiment": experiment, "trace-run": trace_run}[sys.argv.pop(1)].main()

@@ -293,7 +293,7 @@ def test_stream_in_a_capped_log_is_not_vouched_for(echo):
     echo.plan["analysis"]["output"] = "stream"
     capped(echo, f"{table}Solution Validates\n{NOISE}{table}Failed Validation\n{NOISE}")
     verdict = echo.verdict()
-    assert (LOST in verdict.reason, verdict.metrics) == (True, {})
+    assert (LOST in verdict.reason, list(verdict.metrics)) == (True, ["wall_time"])
 
 
 PARTS = ["1", "0", "234", "59", *".,-: ekmsM/'\n\b\r", "ms", "MiB", "\x1b[", "\x1b", "K", "A", "J"]

@@ -133,7 +133,10 @@ def test_output_measured_outside_the_controls_says_so(run):
     verdict = run.verdict()
     assert verdict.good
     assert warnings(verdict)["metric_outside_controls"] == 25
-    assert [name for name, metric in verdict.metrics.items() if not metric.controlled] == ["rate"]
+    assert [name for name, metric in verdict.metrics.items() if not metric.controlled] == [
+        "rate",
+        "wall_time",
+    ]
     run.plan["controls"] = {}
     assert run.verdict().metrics["rate"].controlled
 

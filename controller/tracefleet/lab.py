@@ -168,10 +168,21 @@ class Lab(Results):
         return single_runs.push(self._connections, Path(run))
 
     def reparse(
-        self, batch: str, *, on_progress: Callable[[int, int], object] | None = None
+        self,
+        batch: str,
+        *,
+        template: PathLike | None = None,
+        original: bool = False,
+        on_progress: Callable[[int, int], object] | None = None,
     ) -> int:
-        """Have the pool judge a batch's bundles again, and wait; gives their number."""
-        return reparse.reparse(self._connections, batch, on_progress or (lambda *_: None))
+        """Have the pool judge a batch's bundles again, and wait; gives their number.
+
+        The outputs, metrics and expectations of `template` replace the batch's from now on; its
+        `[analysis]` is not applied. `original` goes back to those that the runs were planned with.
+        """
+        path = None if template is None else Path(template)
+        progress = on_progress or (lambda *_: None)
+        return reparse.reparse(self._connections, batch, progress, path, original)
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[bytes]:
         """A job's output so far; with `follow`, until it ends."""

@@ -224,14 +224,26 @@ def push(lab: "Lab", run: Path, wait: bool, as_json: bool) -> int:
 
 @click.command()
 @click.argument("batch")
+@click.option(
+    "--template",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="From now on, use this file's outputs, metrics and expectations, but not its [analysis].",
+)
+@click.option("--original", is_flag=True, help="Go back to those that the runs were planned with.")
 @console.json_option
 @with_lab
-def reparse(lab: "Lab", batch: str, as_json: bool) -> int:
+def reparse(lab: "Lab", batch: str, template: Path | None, original: bool, as_json: bool) -> int:
     """Have the pool judge a batch's bundles again; earlier verdicts are kept."""
     from tracefleet.cli.following import progress_bar
 
     with progress_bar() as draw:
-        count = lab.reparse(batch, on_progress=lambda done, total: draw(done, total, "reparsing"))
+        count = lab.reparse(
+            batch,
+            template=template,
+            original=original,
+            on_progress=lambda done, total: draw(done, total, "reparsing"),
+        )
     judged = lab.verdicts(lab.status(batch).batch)
     good = sum(verdict.good for verdict in judged)
     if as_json:
@@ -242,6 +254,11 @@ def reparse(lab: "Lab", batch: str, as_json: bool) -> int:
         console.say(
             f"Judged {counted(count, 'bundle')} again; {good:,} of {len(judged):,} jobs are good."
         )
+        if used := next((verdict.definitions for verdict in judged if verdict.definitions), None):
+            console.say(
+                f"Outputs, metrics and expectations are those of {printable(used.file)}; "
+                "[analysis] is still each run's own. --original goes back."
+            )
     return 0 if good == len(judged) else 1
 
 

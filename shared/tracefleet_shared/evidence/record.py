@@ -225,6 +225,8 @@ class ToolRecord(Part):
 class RunRecord(Document):
     run: str
     host: str
+    # The host's; None from a release that did not record them.
+    tags: list[str] | None = None
     operator: str
     # None for a run that was started with `experiment run`.
     job: JobRef | None = None

@@ -11,6 +11,7 @@ from tracefleet_shared.spec.syntax.fields import Scalar
 from tracefleet_shared.stored import Document, Part
 
 if TYPE_CHECKING:
+    from tracefleet_shared.spec.definitions import Definitions
     from tracefleet_shared.spec.manifest import Job, Manifest
 
 Capture = Literal["succeeded", "failed", "interrupted", "cancelled"]
@@ -88,6 +89,17 @@ class EarlierAttempt(Part):
     reason: str
 
 
+class DefinedBy(Part):
+    """The template whose outputs, metrics and expectations replaced those of a run's plan."""
+
+    file: str
+    digest: str
+
+    @classmethod
+    def of(cls, definitions: "Definitions") -> Self | None:
+        return cls(file=definitions.file, digest=definitions.digest) if definitions.tables else None
+
+
 class Verdict(Document):
     batch: str | None = None
     job: str | None = None
@@ -99,6 +111,8 @@ class Verdict(Document):
     operator: str | None = None
     template: str | None = None
     plan: str | None = None
+    # None when it was judged by its plan's own definitions.
+    definitions: DefinedBy | None = None
     params: dict[str, Scalar] = {}
     started: datetime | None = None
     ended: datetime | None = None

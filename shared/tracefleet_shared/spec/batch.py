@@ -174,7 +174,7 @@ class BatchFile:
             values = planner.complete(accepted)
             if not any(tuple(map(values.get, names)) in rows for names, rows in excluded.items()):
                 plan = planner.plan(values)
-                cases.append(Case(values, plan.digest, tuple(sorted(plan.needs))))
+                cases.append(Case(values, plan.digest, tuple(sorted(plan.needs | planner.needs))))
         if not cases:
             raise self._fault(["exclude"], "leaves no case to run")
         return cases

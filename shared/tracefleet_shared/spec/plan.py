@@ -11,6 +11,7 @@ from tracefleet_shared import features
 from tracefleet_shared.errors import suggest
 from tracefleet_shared.features import Feature, added
 from tracefleet_shared.spec.analysis import AnalysisSpec, MetricSpec
+from tracefleet_shared.spec.expectations import Expectations
 from tracefleet_shared.spec.outputs import OutputSpec
 from tracefleet_shared.spec.syntax.fields import (
     Argv,
@@ -154,6 +155,7 @@ class Experiment(Spec):
     metrics: dict[Title, MetricSpec] = {}
     analysis: AnalysisSpec = Field(default=AnalysisSpec.model_construct())
     outputs: Annotated[list[OutputSpec], Field(max_length=100)] = added(Feature.OUTPUTS, [])
+    expect: Expectations = added(Feature.EXPECTATIONS, [])
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

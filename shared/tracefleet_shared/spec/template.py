@@ -2,21 +2,23 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from tracefleet_shared import features
 from tracefleet_shared.errors import InputError, suggest
+from tracefleet_shared.spec.analysis import formulas_of
 from tracefleet_shared.spec.params import Param
 from tracefleet_shared.spec.plan import Experiment, Input, Plan
-from tracefleet_shared.spec.syntax import placeholders
+from tracefleet_shared.spec.syntax import formulas, placeholders
 from tracefleet_shared.spec.syntax.fields import Identifier, Scalar, Spec, Title, as_text
-from tracefleet_shared.spec.syntax.placeholders import RUN_NAMES, Slot
+from tracefleet_shared.spec.syntax.placeholders import MATCH_NUMBER, NUMBER, RUN_NAMES, Slot
 from tracefleet_shared.spec.syntax.reading import Location, fault_at, validated
 
 Values = Mapping[str, Scalar]
 
-_REGEX_KEYS = ("marker", "pattern", "validation")
+_REGEX_KEYS = ("marker", "pattern", "validation", "absent")
 _COMMAND_TABLES = ("prepare", "workload", "load")
 
 
@@ -39,6 +41,17 @@ def param_path(name: str, value: str) -> str:
     return f"params/{name}/{PurePath(value).name}"
 
 
+def checked_plan(tables: Mapping[str, Any], source: str) -> Plan:
+    """Filled-in tables as a plan, or an InputError that lists their faults."""
+    plan = validated(Plan, tables, source)
+    try:
+        if texts := formulas_of(plan.metrics):
+            formulas.in_order(texts)
+    except ValueError as error:
+        raise InputError(fault_at(source, ["metrics"], str(error))) from error
+    return plan
+
+
 class Planner:
     """Makes a template's plans."""
 
@@ -47,6 +60,8 @@ class Planner:
         params = sorted(template.params.items())
         self._defaults = {n: None if p.default is None else p.accept(p.default) for n, p in params}
         self._any_made = False
+        # What a host needs to make these plans, beyond what the plans themselves show.
+        self.needs: frozenset[str] = frozenset()
         self._check(template.body, ())
 
     def plan(self, accepted: Values) -> Plan:
@@ -55,10 +70,10 @@ class Planner:
         files = [
             known[str(values[name])] for name, known in template.file_values.items() if values[name]
         ]
-        tables = self._filled(template.body, (), values)
+        tables = self.tables(values)
         tables |= {"template": template.name, "params": values, "inputs": template.files + files}
         try:
-            plan = validated(Plan, tables, template.source)
+            plan = checked_plan(tables, template.source)
         except InputError as error:
             if not self._any_made:
                 raise
@@ -66,6 +81,10 @@ class Planner:
             raise InputError(f"{error}\n(with {shown})") from error
         self._any_made = True
         return plan
+
+    def tables(self, values: Values) -> dict[str, Any]:
+        """The template's tables, filled in and not yet checked."""
+        return {key: self._filled(node, (key,), values) for key, node in self._template.body.items()}
 
     def complete(self, accepted: Values) -> dict[str, Scalar]:
         values = {}
@@ -114,14 +133,11 @@ class Planner:
         parts = placeholders.split(text)
         if _is_command_text(at):
             return placeholders.join(p for part in parts for p in self._pieces(part, values))
-        is_regex = at[-1] in _REGEX_KEYS and at[0] not in ("controls", "stages")
-        if len(parts) == 1 and isinstance(alone := parts[0], Slot) and not is_regex:
+        if _is_regex(at):
+            return "".join(_as_regex(p.name, values) if isinstance(p, Slot) else p for p in parts)
+        if len(parts) == 1 and isinstance(alone := parts[0], Slot):
             return values[alone.name]
-        quote: Callable[[str], str] = re.escape if is_regex else str
-        return "".join(
-            quote(str(as_text(values[part.name]))) if isinstance(part, Slot) else part
-            for part in parts
-        )
+        return "".join(str(as_text(values[p.name])) if isinstance(p, Slot) else p for p in parts)
 
     def _pieces(self, part: str | Slot, values: Values) -> list[str | Slot]:
         if isinstance(part, str) or part.name in RUN_NAMES:
@@ -133,19 +149,32 @@ class Planner:
 
     def _check_name(self, name: str, at: Location) -> None:
         shown = f"{{{{ {name} }}}}"
-        if name in RUN_NAMES or self._type_of(name) == "file":
+        if name == MATCH_NUMBER:
+            if not _is_regex(at):
+                raise self._fault(at, f"{shown} belongs in a regular expression, such as a pattern")
+            self.needs |= features.as_needs([features.Feature.METRIC_SOURCES])
+        elif name in RUN_NAMES or self._type_of(name) == "file":
             if not _is_command_text(at):
                 raise self._fault(at, f"{shown} is known on the host only; use it in argv or env")
         elif name.startswith("stage."):
             raise self._fault(at, f"{shown} belongs in a tool's argv, in the host's file")
         elif name not in self._template.params:
-            hint = suggest(name, RUN_NAMES if "." in name else self._template.params)
+            hint = suggest(name, [*RUN_NAMES, MATCH_NUMBER] if "." in name else self._template.params)
             raise self._fault(at, f"{shown} is not declared in [params]; {hint}")
 
 
 def _is_command_text(at: Location) -> bool:
     """Whether the host fills this text in."""
     return len(at) > 2 and at[0] in _COMMAND_TABLES and at[-2] in ("argv", "env", "requires")
+
+
+def _is_regex(at: Location) -> bool:
+    is_free_name = at[0] in ("controls", "stages") or _is_command_text(at)
+    return at[-1] in _REGEX_KEYS and not is_free_name
+
+
+def _as_regex(name: str, values: Values) -> str:
+    return NUMBER if name == MATCH_NUMBER else re.escape(str(as_text(values[name])))
 
 
 TABLES = tuple(Experiment.model_fields)

@@ -49,6 +49,18 @@ def locate(written: str, base: Path) -> Path:
     return path if path.exists() or "\\" not in written else base / written.replace("\\", "/")
 
 
+def split_template(data: dict[str, Any], source: str) -> tuple[TemplateHead, dict[str, Any]]:
+    """A template's head, and its tables as they were written. `source` names it in errors."""
+    body = {key: data[key] for key in TABLES if key in data}
+    data = {key: value for key, value in data.items() if key not in body}
+    if "template" in data:
+        raise InputError(f"{source}: this is a batch file, and a template is wanted")
+    for key in data.keys() - TemplateHead.model_fields.keys():
+        hint = suggest(key, [*TemplateHead.model_fields, *TABLES])
+        raise InputError(fault_at(source, [key], f"unknown key; {hint}"))
+    return validated(TemplateHead, data, source), body
+
+
 class TemplateFile:
     """A template on the operator's disk. It digests the files that accepted values name."""
 
@@ -57,9 +69,7 @@ class TemplateFile:
         self.path = path
         self._source = path.stem if path.parent == BUILTIN else str(path)
         data = read_toml(path) if tables is None else dict(tables)
-        self._body = {key: data.pop(key) for key in TABLES if key in data}
-        self._refuse_unknown(data)
-        self.head = validated(TemplateHead, data, self._source)
+        self.head, self._body = split_template(data, self._source)
         # Where each input is on this machine, by digest.
         self.paths: dict[str, Path] = {}
         self._file_values: dict[str, dict[str, Input]] = {
@@ -67,13 +77,6 @@ class TemplateFile:
         }
         self._origins: dict[tuple[str, str], Path] = {}
         self._files = [self._listed(index, name) for index, name in enumerate(self.head.files)]
-
-    def _refuse_unknown(self, data: dict[str, Any]) -> None:
-        if "template" in data:
-            raise InputError(f"{self._source}: this is a batch file, and a template is wanted")
-        for key in data.keys() - TemplateHead.model_fields.keys():
-            hint = suggest(key, [*TemplateHead.model_fields, *TABLES])
-            raise InputError(fault_at(self._source, [key], f"unknown key; {hint}"))
 
     def _listed(self, index: int, written: str) -> Input:
         path = locate(written, self.path.parent)

@@ -57,6 +57,15 @@ def verdict(job: str) -> str:
     return f"{verdicts(ids.job_of(job)[0])}{job}.json"
 
 
+def definitions(batch: str) -> str:
+    """Beside the verdicts, where every release's policies let operators write and parsers read."""
+    return f"{verdicts(batch)}definitions.json"
+
+
+def kept_definitions(batch: str, digest: str) -> str:
+    return f"{verdicts(batch)}definitions-{digest.removeprefix('sha256:')}.json"
+
+
 def earlier_verdict(job: str, content: bytes) -> str:
     return f"history/{ids.job_of(job)[0]}/{job}/{hashlib.sha256(content).hexdigest()[:16]}.json"
 

@@ -10,12 +10,14 @@ from tracefleet_shared import __version__, ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
 from tracefleet_shared.evidence.seal import verify
-from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.evidence.verdict import DefinedBy, Result, Verdict, VerdictWarning
+from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser.evidence import Evidence, gather
 from tracefleet_worker.parser.files import read_record
 from tracefleet_worker.parser.gates import apply_gates
 from tracefleet_worker.parser.metrics import add_readings, metrics_of
+from tracefleet_worker.parser.metrics.expectations import applicable, check_expectations
 from tracefleet_worker.parser.report import html, markdown
 from tracefleet_worker.parser.report.content import content, title_of
 from tracefleet_worker.parser.warnings import warnings_of
@@ -32,13 +34,15 @@ class Qualification:
     html: str
 
 
-def qualify(run: Path, *, seal: str | None = None, problem: str | None = None) -> Qualification:
+def qualify(run: Path, *, seal: str | None = None, problem: str | None = None, definitions: Definitions | None = None) -> Qualification:
     """Judge a run, even a damaged one, and write nothing. Call it on the main thread.
 
     `seal` is the digest that the ledger holds, and `problem` says why the run's bundle could not
     be unpacked whole. An OSError is a fault of this machine, and says nothing of the run.
+    `definitions` replace those of the run's plan; an InputError means that they do not fit it.
     """
     verdict = _verified(run, seal, problem)
+    verdict.definitions = DefinedBy.of(definitions) if definitions else None
     try:
         record = read_record(run)
     except InputError as error:
@@ -48,9 +52,12 @@ def qualify(run: Path, *, seal: str | None = None, problem: str | None = None) -
     if verdict.integrity != "valid" or (verdict.capture != "succeeded" and not record.workload):
         verdict.reason = _integrity_fault(verdict) or _capture_fault(record)
         return _reported(verdict, None)
+    if definitions:
+        record = record.model_copy(update={"plan": definitions.applied_to(record.plan)})
     try:
         evidence = gather(run, record)
         add_readings(evidence)
+        check_expectations(evidence)
         return _reported(_analysed(verdict, evidence), evidence)
     except (OSError, MemoryError):
         raise
@@ -87,21 +94,40 @@ def _capture_fault(record: RunRecord) -> str | None:
 
 def _analysed(verdict: Verdict, evidence: Evidence) -> Verdict:
     verdict.gates = apply_gates(evidence)
-    verdict.warnings = warnings_of(evidence)
+    verdict.warnings = [*warnings_of(evidence), *_nothing_expected(evidence)]
     verdict.metrics = metrics_of(evidence)
     verdict.simulated |= any(trace.simulated for _, _, trace in evidence.traces)
-    if judgement := evidence.judgement:
-        verdict.result, verdict.findings = judgement.result, judgement.findings
-    verdict.findings = [*verdict.findings, *evidence.findings]
-    if any(finding.severity == "fault" for finding in evidence.findings):
-        verdict.result = "faulty"
+    judged = evidence.judgement.findings if evidence.judgement else []
+    verdict.findings = [*judged, *evidence.findings]
     failed = [f"{gate.name}: {gate.detail}" for gate in verdict.gates if gate.status == "fail"]
     verdict.reason = _capture_fault(evidence.record) or listed(failed, 3) or None
     verdict.analysis = "unusable" if verdict.reason else "usable"
+    verdict.result = _result(evidence, is_usable=verdict.usable)
     if verdict.usable and not verdict.good:
-        causes = [finding.message for finding in verdict.findings if finding.severity != "advice"]
+        worst = sorted(verdict.findings, key=lambda finding: finding.severity != "fault")
+        causes = [finding.message for finding in worst if finding.severity != "advice"]
         verdict.reason = ": ".join([f"the result is {verdict.result}", *causes[:1]])
     return verdict
+
+
+def _result(evidence: Evidence, *, is_usable: bool) -> Result | None:
+    """The worst of what the subject's judge, the sources of metrics and the expectations say."""
+    judged = evidence.judgement.result if evidence.judgement else None
+    severities = {finding.severity for finding in evidence.findings}
+    if judged == "faulty" or "fault" in severities:
+        return "faulty"
+    if "incomplete" in severities:
+        return "incomplete"
+    return judged or ("clean" if is_usable and applicable(evidence) else None)
+
+
+def _nothing_expected(evidence: Evidence) -> list[VerdictWarning]:
+    """A misspelt tag would otherwise switch the expectations off unseen."""
+    if not (expected := evidence.record.plan.expect) or applicable(evidence):
+        return []
+    tags = listed(evidence.record.tags or ["none"], 10, ", ")
+    message = one_line(f"no expectation was checked: all are for other tags than this host's ({tags})")
+    return [VerdictWarning(code="expectations_skipped", value=len(expected), message=message)]
 
 
 def _reported(verdict: Verdict, evidence: Evidence | None) -> Qualification:

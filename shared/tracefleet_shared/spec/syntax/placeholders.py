@@ -14,6 +14,14 @@ _PLACEHOLDER = re.compile(rf"\{{\{{[ \t]*({IDENTIFIER}(?:\.{IDENTIFIER})*)[ \t]*
 
 OPEN = "literal.open"
 RUN_NAMES = frozenset({"run.python", "run.output", "run.workdir"})
+MATCH_NUMBER = "match.number"
+# What it stands for. Plans hold this text, so a change to it would change their digests.
+NUMBER = (
+    r"(?:(?:(?<![\w-])[-+\u2212])?"
+    # A comma is a part of the number unless it stands in a row of fields.
+    r"(?:(?<![,\d])\d+(?:[.,'_\u2019\xa0\u202f]\d+)+(?!\d|[\d.]*,\S)|\d+(?:\.\d+)?|\.\d+)"
+    r"(?:[eE][-+]?\d+)?)"
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,11 @@ def split(text: str) -> list[str | Slot]:
 
 def names(text: str) -> list[str]:
     return [part.name for part in split(text) if isinstance(part, Slot)]
+
+
+def as_written(pattern: str) -> str:
+    """A planned pattern for a message, with its placeholder for a number put back."""
+    return pattern.replace(NUMBER, f"{{{{ {MATCH_NUMBER} }}}}")
 
 
 def join(parts: Iterable[str | Slot]) -> str:

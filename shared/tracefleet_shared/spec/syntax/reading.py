@@ -129,7 +129,7 @@ def _keys_at(model: type[BaseModel], location: Location) -> set[str]:
         fields = [m.model_fields[str(step)] for m in models if step in m.model_fields]
         if fields:
             models = [inner for field in fields for inner in _models_in(field.annotation)]
-    return {name for inner in models for name in inner.model_fields}
+    return {field.alias or name for inner in models for name, field in inner.model_fields.items()}
 
 
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:

@@ -60,6 +60,7 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
     record = RunRecord(
         run=request.run,
         host=host.config.name,
+        tags=host.config.tags,
         operator=request.operator,
         job=request.job,
         plan_digest=plan.digest,

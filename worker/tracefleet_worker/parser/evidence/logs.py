@@ -23,10 +23,12 @@ _LINE_ENDS = ("\n", "\r")
 @dataclass(frozen=True)
 class Log:
     path: Path
-    # "workload" or "load".
+    # "workload" or "load", or the name of an output file.
     source: str
     # Bytes that the host left out, by the run's record.
     dropped: int = 0
+    # None for a file, which may be in any Unicode encoding.
+    encoding: str | None = "utf-8"
 
     @property
     def loss(self) -> str:
@@ -56,7 +58,7 @@ class Log:
         return f"[tracefleet: {self.dropped} bytes of output left out]\n"
 
     def _pieces(self) -> Iterator[str]:
-        return pieces(self.path, LOG_LIMIT, "utf-8")
+        return pieces(self.path, LOG_LIMIT, self.encoding)
 
     def _before_gap(self) -> Iterator[str]:
         """The text before the note, without the line that the gap cuts."""

@@ -1,11 +1,14 @@
 """What the workload and the load printed, searched for their own validation."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, RunRecord
+from tracefleet_shared.evidence.record import LOAD_LOG, OUTPUT, WORKLOAD_LOG, RunRecord
+from tracefleet_shared.spec.plan import Plan
+from tracefleet_shared.spec.syntax.placeholders import as_written
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.decoders.stream import decode_lines
@@ -39,8 +42,7 @@ def read_output(run: Path, record: RunRecord) -> Output:
         )
         if is_regular(run / name)
     ]
-    passes = sum(_MEDIAN_PASSES if m.pick == "median" else 1 for m in plan.metrics.values())
-    searched = sum(log.path.stat().st_size for log in logs) * (passes + 1)
+    searched = _bytes_searched(run, plan, logs)
     output = Output(logs, CpuBudget(extra_seconds=min(55.0, searched / (1 << 20))))
     try:
         if analysis.output and logs and logs[0].source == "workload":
@@ -51,6 +53,19 @@ def read_output(run: Path, record: RunRecord) -> Output:
     except (InputError, OverBudgetError) as error:
         output.fault = f"the output cannot be searched: {error}"
     return output
+
+
+def _bytes_searched(run: Path, plan: Plan, logs: list[Log]) -> int:
+    """How much text the plan's patterns and queries pass over between them."""
+    printed = sum(log.path.stat().st_size for log in logs)
+    searched = printed * (1 + sum(bool(expected.absent) for expected in plan.expect))
+    for metric in plan.metrics.values():
+        size = 0 if metric.formula or metric.file else printed
+        # A file that cannot be opened is reported with its metric.
+        with suppress(OSError):
+            size += (run / OUTPUT / metric.file).lstat().st_size if metric.file else 0
+        searched += size * (_MEDIAN_PASSES if metric.pick == "median" else 1)
+    return searched
 
 
 def _stream_runs(log: Log) -> list[StreamRun]:
@@ -67,5 +82,5 @@ def _validation(pattern: str, logs: list[Log]) -> str | None:
             for match in log.all_matches(pattern):
                 return match[0][:200]
     if capped := next((log for log in logs if log.dropped), None):
-        raise InputError(f"{capped.loss}, and the rest does not show {pattern}; {KEEP_MORE}")
+        raise InputError(f"{capped.loss}, and the rest does not show {as_written(pattern)}; {KEEP_MORE}")
     return None

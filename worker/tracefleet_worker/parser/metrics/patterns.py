@@ -1,4 +1,4 @@
-"""The metrics that a template declares with a pattern on the workload's or the load's output."""
+"""The metrics that a template declares with a pattern on what was printed, or on a file."""
 
 import statistics
 from array import array
@@ -8,9 +8,11 @@ from itertools import islice
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
+from tracefleet_shared.spec.syntax.placeholders import as_written
 from tracefleet_worker.parser.budget import OverBudgetError
-from tracefleet_worker.parser.evidence import Evidence, Reading
-from tracefleet_worker.parser.evidence.logs import KEEP_MORE, Log
+from tracefleet_worker.parser.evidence import Evidence, Reading, output_files
+from tracefleet_worker.parser.evidence.logs import KEEP_MORE, LOG_LIMIT, Log
+from tracefleet_worker.parser.metrics.quantities.extent import value_group
 from tracefleet_worker.parser.metrics.quantities.matched import MatchReader
 
 MEDIAN_LIMIT = 1_000_000
@@ -18,26 +20,36 @@ MEDIAN_LIMIT = 1_000_000
 
 def read(evidence: Evidence) -> Iterator[Reading]:
     for name, spec in evidence.record.plan.metrics.items():
+        if not spec.pattern:
+            continue
         reading = Reading(name, None, spec.unit, spec.better, evidence.is_controlled, declared=True)
         try:
+            logs = _texts(evidence, spec)
             with evidence.output.budget.spend():
-                reading.value, reading.doubts = _search(spec, evidence.output.logs)
+                reading.value, reading.doubts = _search(spec, spec.pattern, logs)
         except (InputError, OverBudgetError) as error:
             reading.value, reading.fault = None, str(error)
         yield reading
 
 
-def _search(spec: MetricSpec, all_logs: list[Log]) -> tuple[float, dict[str, str]]:
+def _texts(evidence: Evidence, spec: MetricSpec) -> list[Log]:
+    if spec.file:
+        path = output_files.find(evidence.path, spec.file, LOG_LIMIT)
+        return [Log(path, spec.file, encoding=None)]
+    return [log for log in evidence.output.logs if spec.source in (None, log.source)]
+
+
+def _search(spec: MetricSpec, pattern: str, logs: list[Log]) -> tuple[float, dict[str, str]]:
     """The value from the first log that has one, and what was assumed in reading it."""
-    logs = [log for log in all_logs if spec.source in (None, log.source)]
     for log in logs:
         reader = MatchReader(spec, log.all_matches)
-        if (value := _picked(spec, log, reader)) is not None:
+        if (value := _picked(spec, pattern, log, reader)) is not None:
             return value, reader.doubts
         if log.dropped:
             raise InputError(_lost(spec, log, has_load=log is not logs[-1]))
     whose = " or the ".join(log.source for log in logs) or spec.source or "workload"
-    raise InputError(f"nothing in the {whose}'s output matches {spec.pattern}")
+    where = spec.file or f"the {whose}'s output"
+    raise InputError(f"nothing in {where} matches {as_written(pattern)}")
 
 
 def _lost(spec: MetricSpec, log: Log, *, has_load: bool) -> str:
@@ -50,10 +62,10 @@ def _lost(spec: MetricSpec, log: Log, *, has_load: bool) -> str:
     return f"{log.loss}, and {what} may have been there; {fix}"
 
 
-def _picked(spec: MetricSpec, log: Log, reader: MatchReader) -> float | None:
+def _picked(spec: MetricSpec, pattern: str, log: Log, reader: MatchReader) -> float | None:
     """None if nothing matches, or if what the log has lost could change the value."""
     search = log.end if spec.pick == "last" else log.start
-    found = (match for match in search(spec.pattern) if match[1] is not None)
+    found = (match for match in search(pattern) if match[value_group(match)] is not None)
     if spec.pick != "median":
         picked = deque(found if spec.pick == "last" else islice(found, 1), maxlen=1)
         return reader.value(picked[0]) if picked else None

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.log import TAIL_BYTES, log_size, read_log
-from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.evidence.verdict import DefinedBy, Verdict
+from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.store import RefusedError, Store, layout, runs
+from tracefleet_shared.store.definitions import read_definitions
 from tracefleet_shared.stored import NewerFormatError
 from tracefleet_worker.parser.pool import scratch
 from tracefleet_worker.parser.qualify import Qualification, qualify
@@ -46,14 +49,15 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
 
 
 def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
-    """Qualify the bundle of `given.run` against `given.seal`.
+    """Qualify the bundle of `given.run` against `given.seal`, by its batch's definitions.
 
     An UnreachableError or an OSError is a fault of the store or this machine, not of the bundle.
     """
     run = given.run or ""
     try:
+        definitions = _definitions(store, run)
         with scratch.scratch_folder() as folder, _cpu_limit(cpu_limit):
-            qualification = _qualify(store, run, given.seal, folder)
+            qualification = _qualify(store, run, given.seal, folder, definitions)
             size = log_size(folder)
             tail = read_log(folder, max(size - TAIL_BYTES, 0), TAIL_BYTES)
     except _TimeIsUp:
@@ -71,7 +75,14 @@ def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
     return qualification.verdict.model_copy(update=known | {"log_bytes": size})
 
 
-def _qualify(store: Store, run: str, seal: str | None, folder: Path) -> Qualification:
+def _definitions(store: Store, job_or_run: str) -> Definitions:
+    try:
+        return read_definitions(store, ids.job_of(job_or_run)[0])
+    except InputError as error:
+        raise UnfitError(f"{error}; `reparse` replaces it with --template or --original") from error
+
+
+def _qualify(store: Store, run: str, seal: str | None, folder: Path, definitions: Definitions) -> Qualification:
     problem = None
     try:
         if runs.download(store, run, folder).seal != seal:
@@ -80,7 +91,31 @@ def _qualify(store: Store, run: str, seal: str | None, folder: Path) -> Qualific
         raise
     except InputError as error:
         problem = str(error)
-    return qualify(folder, seal=seal, problem=problem)
+    try:
+        return qualify(folder, seal=seal, problem=problem, definitions=definitions)
+    except InputError as error:
+        raise UnfitError(f"the batch's definitions do not fit this run: {error}") from error
+
+
+def judge_again(store: Store, job: str, cpu_limit: float) -> Verdict:
+    """Replace a job's verdict with a fresh one."""
+    while True:
+        stored = store.get(key := layout.verdict(job)) or b""
+        verdict = judge(store, Verdict.decode(stored, key), cpu_limit)
+        supersede(store, job, stored, verdict)
+        if not is_outdated(store, job, verdict):
+            return verdict
+
+
+def is_outdated(store: Store, job: str, verdict: Verdict) -> bool:
+    """Whether the batch's definitions were replaced while the job was being judged.
+
+    Ask once the verdict is stored: `reparse` lists the verdicts after it has stored the
+    definitions, so at least one of the two sees the other.
+    """
+    if verdict.integrity is None:
+        return False
+    return verdict.definitions != DefinedBy.of(_definitions(store, job))
 
 
 def record(store: Store, job: str, verdict: Verdict, *, shipped_again: bool) -> Verdict:

@@ -133,6 +133,7 @@ class Pool:
             verdict = judging.record(
                 self._store, job_id, verdict, shipped_again=held[1].shipped_again
             )
+            verdict = self._up_to_date(job_id, verdict)
         except _TROUBLE as error:
             counted = isinstance(error, UnreadableError)
             self._ledger.put_back(job_id, parser, str(error), counted=counted)
@@ -158,6 +159,14 @@ class Pool:
         except UnfitError as error:
             return given.model_copy(update={"reason": str(error)})
 
+    def _up_to_date(self, job: str, verdict: Verdict) -> Verdict:
+        try:
+            if judging.is_outdated(self._store, job, verdict):
+                return judging.judge_again(self._store, job, self._cpu_limit)
+        except (UnfitError, InputError) as error:
+            logs.warning("kept a verdict of earlier definitions", job=job, error=error)
+        return verdict
+
     def _reparse(self, request: str, job: str) -> None:
         failures = count(1)
 
@@ -165,7 +174,7 @@ class Pool:
             if not self._ledger.wants_reparse(request, job):
                 return
             try:
-                self._judge_again(job)
+                self._ledger.rejudged(job, judging.judge_again(self._store, job, self._cpu_limit))
             except (RefusedError, UnreadableError) as error:
                 # A store that answers and still fails this job will go on failing it.
                 self._store.check()
@@ -177,10 +186,3 @@ class Pool:
             self._ledger.reparsed(request, job)
 
         self._persist(job, action)
-
-    def _judge_again(self, job: str) -> None:
-        key = layout.verdict(job)
-        stored = self._store.get(key) or b""
-        verdict = judging.judge(self._store, Verdict.decode(stored, key), self._cpu_limit)
-        judging.supersede(self._store, job, stored, verdict)
-        self._ledger.rejudged(job, verdict)

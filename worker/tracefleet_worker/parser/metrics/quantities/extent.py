@@ -21,11 +21,24 @@ _NUMBERED = re.compile(
 )
 
 
+def value_group(match: re.Match[str]) -> int:
+    """Which of a pattern's groups holds the number."""
+    return 1 if match.re.groups == 1 else match.re.groupindex["value"]
+
+
 @dataclass(frozen=True)
 class Found:
     """A match, with the text around it."""
 
     match: re.Match[str]
+
+    @property
+    def text(self) -> str:
+        return self.match[value_group(self.match)]
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.match.span(value_group(self.match))
 
     def before(self, at: int) -> str:
         return self.match.string[max(at - _CONTEXT, 0) : at].rpartition("\n")[2]
@@ -52,15 +65,15 @@ class Found:
         start = max(match.start() - 2 * _CONTEXT, 0)
         rest = match.string[at + length : match.end() + 2 * _CONTEXT]
         again = match.re.match(match.string[start:at] + instead + rest, match.start() - start)
-        return again.span(1) == (match.start(1) - start, match.end(1) - start) if again else None
+        return Found(again).span == tuple(at - start for at in self.span) if again else None
 
 
 def extent(found: Found) -> tuple[int, int]:
     """Where the number starts and ends. An InputError if that is in doubt."""
-    match, text = found.match, found.match.string
+    text, (first, last) = found.match.string, found.span
     # A class such as [\d.,] also takes the punctuation of the sentence.
-    start = match.end(1) - len(match[1].lstrip())
-    end = max(start, match.start(1) + len(match[1].rstrip().rstrip(".,")))
+    start = last - len(found.text.lstrip())
+    end = max(start, first + len(found.text.rstrip().rstrip(".,")))
     if not readings(text[start:end]) and not re.fullmatch(rf"{_INNER}\d[\d.,]*", text[start:end]):
         return start, end
     if text[start:end] == "0" and re.match(r"[xX][\da-fA-F]", found.after(end)):
@@ -77,7 +90,7 @@ def extent(found: Found) -> tuple[int, int]:
 
 
 def _part(found: Found, whole: str, fix: str) -> InputError:
-    return InputError(f"the group holds {found.match[1]!r}, which is part of {whole}; {fix}")
+    return InputError(f"the group holds {found.text!r}, which is part of {whole}; {fix}")
 
 
 def _with_digits(found: Found, start: int, end: int) -> tuple[int, int]:

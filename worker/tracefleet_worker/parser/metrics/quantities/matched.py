@@ -9,7 +9,7 @@ from itertools import islice, pairwise, product
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
-from tracefleet_worker.parser.metrics.quantities.extent import Found, extent
+from tracefleet_worker.parser.metrics.quantities.extent import Found, extent, value_group
 from tracefleet_worker.parser.metrics.quantities.numbers import Mark, readings
 from tracefleet_worker.parser.metrics.quantities.units import (
     COUNT,
@@ -59,14 +59,18 @@ class MatchReader:
         self.doubts: dict[str, str] = {}
 
     def value(self, match: re.Match[str]) -> float:
-        plain = self._plain.match(match.string, match.start(1))
-        if plain and plain.end() == match.end(1) and self._needs_no_choice(match[1]):
-            return float(match[1])
+        group = value_group(match)
+        named = (match["unit"] or "").strip() if match.re.groups > 1 else ""
+        plain = self._plain.match(match.string, match.start(group))
+        is_plain = plain and plain.end() == match.end(group) and named in ("", self._spec.unit)
+        if plain and is_plain and self._needs_no_choice(plain[0]):
+            return float(plain[0])
         found = Found(match)
         start, end = extent(found)
         amount = self._duration(found, start, end)
         if amount is None:
-            amount = self._number(found, start, end) * self._scale(found, end)
+            amount = self._number(found, start, end, named)
+            amount *= self._named_scale(found, named) if named else self._scale(found, end)
         if not math.isfinite(value := float(amount)):
             raise _no_number(match)
         return value
@@ -77,7 +81,7 @@ class MatchReader:
             return self._spec.decimal != ","
         return "," not in self._own_marks | self._other_marks
 
-    def _number(self, found: Found, start: int, end: int) -> Decimal:
+    def _number(self, found: Found, start: int, end: int, named: str) -> Decimal:
         text = found.match.string[start:end]
         if not (values := readings(text)):
             raise _no_number(found.match)
@@ -90,7 +94,7 @@ class MatchReader:
         if len(self._own_marks) == 1:
             return values[next(iter(self._own_marks))]
         if "," in text and self._other_marks != {"."}:
-            unit = self._unit_after(found, end)[1] or self._unit
+            unit = unit_of(named) or self._unit_after(found, end)[1] or self._unit
             # Few programs count seconds in thousands, and many print three decimals of them.
             is_seconds = unit and unit.kind == TIME and unit.size >= 1
             if is_seconds or self._other_marks or found.after(end).lstrip().startswith("%"):
@@ -105,7 +109,7 @@ class MatchReader:
 
     @cached_property
     def _own_marks(self) -> set[Mark]:
-        return self._marks(self._spec.pattern)
+        return self._marks(self._spec.pattern) if self._spec.pattern else set()
 
     @cached_property
     def _other_marks(self) -> set[Mark]:
@@ -113,7 +117,7 @@ class MatchReader:
 
     def _marks(self, pattern: str) -> set[Mark]:
         """The decimal marks of those matches that can be read in one way only."""
-        texts = (match[1] or "" for match in islice(self._search(pattern), _WITNESSES))
+        texts = (m[value_group(m)] or "" for m in islice(self._search(pattern), _WITNESSES))
         found = (readings(text.strip().rstrip(".,")) for text in texts)
         return {mark for values in found if len(values) == 1 for mark in values}
 
@@ -173,7 +177,7 @@ class MatchReader:
         if (word := name.split()[0].lower()) in NUMBER_WORDS:
             return self._multiplied(found, at, word, NUMBER_WORDS[word])
         if not unit:
-            return _prefixed(name, declared)
+            return _prefixed(name, declared) or Decimal(1)
         is_multiplier = unit.kind == COUNT and name.partition("/")[0] == unit.prefix
         if is_multiplier and (declared or not printed["gap"]) and not (unit.per and self._unit):
             return self._multiplied(found, at, unit.prefix, unit.size)
@@ -182,6 +186,35 @@ class MatchReader:
         if not declared:
             self._note_undeclared(found, at, name, unit)
         return Decimal(1)
+
+    def _named_scale(self, found: Found, name: str) -> Decimal:
+        """The factor from the unit group to the metric's unit. An unknown unit is an error."""
+        at, declared, target = found.match.start("unit"), self._spec.unit, self._unit
+        # A group such as \w+ takes only the start of "MB/min".
+        if (whole := _UNIT.match(found.after(at))) and whole["name"].startswith(name):
+            name = whole["name"]
+        if name == declared:
+            return Decimal(1)
+        unit = unit_of(name)
+        if size := NUMBER_WORDS.get(name.lower()):
+            unit = Unit(COUNT, size, prefix=name)
+        if unit and name == unit.prefix:
+            if target and target.kind == DATA:
+                return self._multiplied(found, at, name, unit.size)
+            if declared and not target and not re.match(r"[kKMGTP]", declared):
+                return unit.size
+        if not (unit and target) and (ratio := _prefixed(name, declared)):
+            return ratio
+        try:
+            if not (unit and target):
+                raise InputError("no factor between them is known")
+            return factor(unit, target)
+        except InputError as error:
+            wanted = f"the metric's {declared}" if declared else "a plain number"
+            raise InputError(
+                f"{found.text} {name[:40]} cannot be converted to {wanted}: {error}; "
+                "correct the metric's unit"
+            ) from error
 
     def _multiplied(self, found: Found, at: int, suffix: str, size: Decimal) -> Decimal:
         """The factor for a suffix that multiplies, as in 31.2k or 3 million."""
@@ -200,7 +233,7 @@ class MatchReader:
         if (is_thousands or (declared and not unit)) and not re.match(r"[kKMGT]", declared):
             return size
         raise InputError(
-            f"the group holds part of the number {found.match[1]}{suffix}, whose {suffix} may be a "
+            f"the group holds part of the number {found.text}{suffix}, whose {suffix} may be a "
             'power of 1000 or of 1024; set unit to one such as "ops/s", "MB" or "MiB"'
         )
 
@@ -221,7 +254,7 @@ class MatchReader:
             return factor(unit, target)
         except InputError as error:
             raise InputError(
-                f"the unit beside {found.match[1]} is {name}, not the metric's {declared}, and "
+                f"the unit beside {found.text} is {name}, not the metric's {declared}, and "
                 f"{error}; correct the metric's unit or its pattern"
             ) from error
 
@@ -248,7 +281,8 @@ def _is_spelled_out(found: Found, at: int, prefix: str) -> bool:
 
 
 def _no_number(match: re.Match[str]) -> InputError:
-    return InputError(f"the pattern matched {match[1][:80]!r}, which is not a finite number")
+    text = match[value_group(match)][:80]
+    return InputError(f"the pattern matched {text!r}, which is not a finite number")
 
 
 def _terms(terms: re.Match[str]) -> list[tuple[int, Decimal, Decimal]]:
@@ -264,9 +298,9 @@ def _terms(terms: re.Match[str]) -> list[tuple[int, Decimal, Decimal]]:
     return parts if in_order else []
 
 
-def _prefixed(printed: str, declared: str) -> Decimal:
+def _prefixed(printed: str, declared: str) -> Decimal | None:
     """The factor between units that are not in the table and differ by a prefix, as Mcells/s."""
     for (_, one, first), (_, other, second) in product(splits(printed), splits(declared)):
         if first == second and len(first) > 1:
             return one / other
-    return Decimal(1)
+    return None

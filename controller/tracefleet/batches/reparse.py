@@ -20,7 +20,6 @@ from tracefleet_shared.store import Store, batches
 from tracefleet_shared.store.definitions import read_definitions, write_definitions
 from tracefleet_shared.text import counted
 
-
 # Its parsers know only a run's own definitions.
 _FIRST_RELEASE = "0.1.0"
 

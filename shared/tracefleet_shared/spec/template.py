@@ -84,7 +84,9 @@ class Planner:
 
     def tables(self, values: Values) -> dict[str, Any]:
         """The template's tables, filled in and not yet checked."""
-        return {key: self._filled(node, (key,), values) for key, node in self._template.body.items()}
+        return {
+            key: self._filled(node, (key,), values) for key, node in self._template.body.items()
+        }
 
     def complete(self, accepted: Values) -> dict[str, Scalar]:
         values = {}
@@ -159,7 +161,9 @@ class Planner:
         elif name.startswith("stage."):
             raise self._fault(at, f"{shown} belongs in a tool's argv, in the host's file")
         elif name not in self._template.params:
-            hint = suggest(name, [*RUN_NAMES, MATCH_NUMBER] if "." in name else self._template.params)
+            hint = suggest(
+                name, [*RUN_NAMES, MATCH_NUMBER] if "." in name else self._template.params
+            )
             raise self._fault(at, f"{shown} is not declared in [params]; {hint}")
 
 

@@ -22,7 +22,11 @@ def expecting(run, *expect, printed="a=5 b=7\nmc0: ECC error (1.5)"):
         ({"metric": "t[1]", "min": 5, "max": 5}, "clean", None),
         ({"metric": "t[*]", "max": 7}, "clean", None),
         ({"absent": "panic"}, "clean", None),
-        ({"metric": "t*", "min": "{{ floor }}"}, "faulty", "t[1] is 5 ms, below the minimum of 6 ms"),
+        (
+            {"metric": "t*", "min": "{{ floor }}"},
+            "faulty",
+            "t[1] is 5 ms, below the minimum of 6 ms",
+        ),
         ({"metric": "t[?]", "max": 6.5}, "faulty", "t[2] is 7, above the maximum of 6.5"),
         ({"absent": "error {{ w }}"}, "faulty", "the workload printed: mc0: ECC error (1.5)"),
         ({"metric": "t[3]", "min": 0}, "incomplete", "no such metric; did you mean"),

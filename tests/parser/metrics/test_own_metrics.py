@@ -87,7 +87,9 @@ def test_a_median_is_taken_after_conversion(echo):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_are_searched_in_place_of_the_log(echo, encoding):
     echo.files["output/r.txt"] = "took 2 s\r\n".encode(encoding)
-    echo.files["output/r.json"] = json.dumps(REPORT, indent=1).replace("\n", "\r\n").encode(encoding)
+    echo.files["output/r.json"] = (
+        json.dumps(REPORT, indent=1).replace("\n", "\r\n").encode(encoding)
+    )
     assert read(echo, "took 9 s", pattern=WITH_UNIT + "$", unit="ms", file="r.txt") == 2000
     assert read(echo, '{"io": [{"bytes": 9}]}', json="io[0].bytes", file="r.json") == 4096
     assert "no s.json in run.output, which holds r.json" in read(echo, json="a", file="s.json")

@@ -34,7 +34,13 @@ class Qualification:
     html: str
 
 
-def qualify(run: Path, *, seal: str | None = None, problem: str | None = None, definitions: Definitions | None = None) -> Qualification:
+def qualify(
+    run: Path,
+    *,
+    seal: str | None = None,
+    problem: str | None = None,
+    definitions: Definitions | None = None,
+) -> Qualification:
     """Judge a run, even a damaged one, and write nothing. Call it on the main thread.
 
     `seal` is the digest that the ledger holds, and `problem` says why the run's bundle could not
@@ -126,7 +132,9 @@ def _nothing_expected(evidence: Evidence) -> list[VerdictWarning]:
     if not (expected := evidence.record.plan.expect) or applicable(evidence):
         return []
     tags = listed(evidence.record.tags or ["none"], 10, ", ")
-    message = one_line(f"no expectation was checked: all are for other tags than this host's ({tags})")
+    message = one_line(
+        f"no expectation was checked: all are for other tags than this host's ({tags})"
+    )
     return [VerdictWarning(code="expectations_skipped", value=len(expected), message=message)]
 
 

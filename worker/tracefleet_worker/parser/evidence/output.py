@@ -82,5 +82,7 @@ def _validation(pattern: str, logs: list[Log]) -> str | None:
             for match in log.all_matches(pattern):
                 return match[0][:200]
     if capped := next((log for log in logs if log.dropped), None):
-        raise InputError(f"{capped.loss}, and the rest does not show {as_written(pattern)}; {KEEP_MORE}")
+        raise InputError(
+            f"{capped.loss}, and the rest does not show {as_written(pattern)}; {KEEP_MORE}"
+        )
     return None

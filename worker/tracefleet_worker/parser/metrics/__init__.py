@@ -6,7 +6,15 @@ from collections.abc import Callable, Iterable
 from tracefleet_shared.evidence.verdict import Metric
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser.evidence import Evidence, Reading
-from tracefleet_worker.parser.metrics import counters, patterns, process, stream, traces
+from tracefleet_worker.parser.metrics import (
+    counters,
+    formulas,
+    patterns,
+    process,
+    queries,
+    stream,
+    traces,
+)
 from tracefleet_worker.parser.metrics.traces import CCM, UMC
 
 __all__ = ["CCM", "SOURCES", "UMC", "Source", "add_readings", "metrics_of"]
@@ -15,7 +23,16 @@ Source = Callable[[Evidence], Iterable[Reading]]
 
 # The first to give a name keeps it, except that an automatic reading yields to a declared one.
 # Each finds the earlier ones' results in `evidence.readings`.
-SOURCES: tuple[Source, ...] = (patterns.read, stream.read, counters.read, traces.read, process.read)
+SOURCES: tuple[Source, ...] = (
+    patterns.read,
+    queries.read,
+    stream.read,
+    counters.read,
+    traces.read,
+    process.read,
+    # Last, since a formula may use any other metric.
+    formulas.read,
+)
 
 
 def add_readings(evidence: Evidence) -> None:

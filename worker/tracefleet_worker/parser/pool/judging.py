@@ -82,7 +82,9 @@ def _definitions(store: Store, job_or_run: str) -> Definitions:
         raise UnfitError(f"{error}; `reparse` replaces it with --template or --original") from error
 
 
-def _qualify(store: Store, run: str, seal: str | None, folder: Path, definitions: Definitions) -> Qualification:
+def _qualify(
+    store: Store, run: str, seal: str | None, folder: Path, definitions: Definitions
+) -> Qualification:
     problem = None
     try:
         if runs.download(store, run, folder).seal != seal:

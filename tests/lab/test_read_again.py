@@ -137,7 +137,7 @@ def test_a_bad_request_changes_nothing(fleet):
 def test_a_verdict_made_while_the_definitions_changed_is_made_again(fleet, monkeypatch):
     fleet.host()
     batch = fleet.ready().submit(["echo", "took 1"], MISTAKEN, params={"n": 1})
-    wait_for(lambda: fleet.api.status(batch).parsing)
+    wait_for(lambda: fleet.api.status(f"{batch}.1").job.state == "parsing")
     definitions, record = Definitions.load(fleet.write("new.toml", MENDED)), judging.record
 
     def record_late(*arguments, **options):

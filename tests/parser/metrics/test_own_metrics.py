@@ -65,6 +65,7 @@ def test_the_number_placeholder(echo, printed, pattern, value):
         ("took 31.2k", WITH_UNIT, "ops/s", 31200),
         ("took 3 Mcells", WITH_UNIT, "cells", 3e6),
         ("lat (usec): avg=1500", r"\((?P<unit>\w+)\): avg=(?P<value>\d+)", "ms", 1.5),
+        ("2 s, then", r"(?P<value>\d+) (?P<unit>\S+)", "ms", 2000),
         ("n=12", r"n=(?P<value>\d+)(?P<unit>k)?", "ops", 12),
         ("n=12k", r"n=(?P<value>\d+)(?P<unit>k)?", "ops", 12000),
     ],
@@ -77,6 +78,10 @@ def test_a_unit_group_is_converted(echo, printed, pattern, unit, value):
 def test_a_unit_that_cannot_be_converted_gives_no_value(echo, printed):
     message = read(echo, f"took {printed}", pattern=WITH_UNIT, unit="ms")
     assert f"{printed} cannot be converted to the metric's ms" in message
+
+
+def test_bits_are_not_taken_for_bytes(echo):
+    assert "differ only in case" in read(echo, "took 5 Mb", pattern=WITH_UNIT, unit="MB")
 
 
 def test_a_median_is_taken_after_conversion(echo):

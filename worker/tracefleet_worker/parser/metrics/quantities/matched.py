@@ -60,7 +60,7 @@ class MatchReader:
 
     def value(self, match: re.Match[str]) -> float:
         group = value_group(match)
-        named = (match["unit"] or "").strip() if match.re.groups > 1 else ""
+        named = (match["unit"] or "").strip().rstrip(".,;") if match.re.groups > 1 else ""
         plain = self._plain.match(match.string, match.start(group))
         is_plain = plain and plain.end() == match.end(group) and named in ("", self._spec.unit)
         if plain and is_plain and self._needs_no_choice(plain[0]):
@@ -208,7 +208,7 @@ class MatchReader:
         try:
             if not (unit and target):
                 raise InputError("no factor between them is known")
-            return factor(unit, target)
+            return _factor(name, unit, declared, target)
         except InputError as error:
             wanted = f"the metric's {declared}" if declared else "a plain number"
             raise InputError(
@@ -249,9 +249,7 @@ class MatchReader:
         if unit.kind == COUNT != target.kind and not unit.per:
             return Decimal(1)
         try:
-            if name.lower() == declared.lower() and unit != target:
-                raise InputError("they differ only in case, as bits and bytes do")
-            return factor(unit, target)
+            return _factor(name, unit, declared, target)
         except InputError as error:
             raise InputError(
                 f"the unit beside {found.text} is {name}, not the metric's {declared}, and "
@@ -272,6 +270,12 @@ class MatchReader:
             raise InputError(
                 f"it is printed in both {self._printed[0]} and {name}; set its unit to one of them"
             )
+
+
+def _factor(printed: str, unit: Unit, declared: str, target: Unit) -> Decimal:
+    if printed.lower() == declared.lower() and unit != target:
+        raise InputError("they differ only in case, as bits and bytes do")
+    return factor(unit, target)
 
 
 def _is_spelled_out(found: Found, at: int, prefix: str) -> bool:

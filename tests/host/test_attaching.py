@@ -43,7 +43,13 @@ def slow_perf(bench, before):
 
 
 def captured(bench, argv):
-    run = bench.experiment(bench.template(argv, workload=READY, stages=STAGES))
+    """perf attaches to a workload before its exec, so a prepare step starts the running tasks."""
+    argv = ["sh", "-c", argv] if isinstance(argv, str) else argv
+    start = 'trap "" HUP; "$@" > said & until grep -q warm said; do sleep 0.01; done'
+    prepare = [{"argv": ["sh", "-c", start, "sh", *argv]}]
+    run = bench.experiment(
+        bench.template("echo warm; exec sleep 600", workload=READY, stages=STAGES, prepare=prepare)
+    )
     assert [path.name for path in (run["path"] / "stages/trace").iterdir()] == ["perf.data"]
     assert run["metrics"]["cpus_utilized"]["value"] > 0
     return {warning["code"] for warning in run["warnings"]}

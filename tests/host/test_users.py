@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.machine import need_root
+from tests.harness.machine import need, need_root, skip_or_fail
 from tests.harness.shell import engine_of
 from tests.host.conftest import Bench
 
@@ -131,3 +131,59 @@ def test_a_root_worker_must_be_told_whom_jobs_run_as(bench):
     bench.configure(run_as=None)
     urls = ("--redis", "redis://127.0.0.1:1/0", "--store", bench.folder.as_uri())
     assert "run_as" in bench.run("tracefleet-worker", "host", *urls, status=2).stderr
+
+
+WHOLE_RUN = [{"name": name, "collector": name, "duration": "workload"} for name in ("pmu", "trace")]
+COUNT = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done"
+
+
+def with_perf(bench, **keys):
+    need("perf")
+    bench.configure(perf="perf", **keys)
+    if not bench.json("trace-status")["collectors"]["perf"]["works"]:
+        skip_or_fail("perf does not work here")
+
+
+def assert_counted_whole(verdict):
+    found = {name: metric["value"] for name, metric in verdict["metrics"].items()}
+    assert found["task-clock_total"] > 0.9 * found["user_time"] > 0.02
+    assert "few_samples" not in {warning["code"] for warning in verdict["warnings"]}
+
+
+@pytest.mark.parametrize("env", [{}, {"odd.name": "1"}], ids=["dash", "python"])
+def test_whole_run_stages_follow_a_separate_user(bench, env):
+    with_perf(bench, run_as="nobody")
+    run = bench.experiment(bench.template(f"id; {COUNT}", workload={"env": env}, stages=WHOLE_RUN))
+    assert run["log"] == bench.run("id", "nobody").stdout
+    assert_counted_whole(run)
+
+
+def test_whole_run_stages_need_no_rights(bench):
+    with_perf(bench)
+    bench.run("trace-run", "--", "true")
+    template = bench.template(["/bin/sh", "-c", COUNT], stages=WHOLE_RUN)
+    bench.as_nobody("experiment", "run", template, status=None)
+    verdict = bench.json("experiment", "show", *bench.runs())
+    assert_counted_whole(verdict)
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) <= 2:
+        assert set(verdict["sources"].values()) == {"perf"}
+
+
+def test_a_program_that_gains_rights_is_never_counted_as_idle(bench):
+    with_perf(bench, run_as="nobody")
+    if os.statvfs(bench.folder).f_flag & os.ST_NOSUID:
+        skip_or_fail("the temporary folder is mounted nosuid")
+    # Its group is one that owns nothing.
+    program = Path(shutil.copy(shutil.which("sha256sum"), bench.folder))
+    os.chown(program, 0, 54321), program.chmod(0o2755)
+    refused = bench.experiment(bench.template([program, "/dev/null"], stages=WHOLE_RUN), status=1)
+    assert "setuid or setgid" in refused["reason"]
+
+    child = bench.template('truncate -s 300M f; "$1" f; true', program, stages=WHOLE_RUN[:1])
+    assert "work_not_counted" in {w["code"] for w in bench.experiment(child)["warnings"]}
+
+    script = '"$1" /dev/zero & until grep -q sha256 /proc/$!/comm; do :; done; echo warm; wait'
+    workload = {"ready": {"marker": "warm"}, "until": "stages"}
+    stages = [WHOLE_RUN[0] | {"duration": 0.3}]
+    timed = bench.experiment(bench.template(script, program, workload=workload, stages=stages))
+    assert timed["metrics"]["cpus_utilized"]["value"] > 0.02

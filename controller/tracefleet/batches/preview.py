@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 
 from tracefleet.batches.submission import each_hosts
 from tracefleet.connections import Connections
@@ -10,7 +9,7 @@ from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.rows import HostRow
 from tracefleet_shared.spec.batch import BatchFile, Case, check_size
-from tracefleet_shared.spec.plan import Plan, waits_for
+from tracefleet_shared.spec.plan import timed_seconds
 from tracefleet_shared.spec.syntax.fields import Scalar
 from tracefleet_shared.spec.template import Planner
 
@@ -91,13 +90,4 @@ def _ask_lab(
 
 def _mean_stage_seconds(file: BatchFile) -> float:
     planner, sample = Planner(file.template), file.cases[:: len(file.cases) // _SAMPLED_CASES + 1]
-    return sum(_stage_seconds(planner.plan(case.params)) for case in sample) / len(sample)
-
-
-def _stage_seconds(plan: Plan) -> float:
-    """The longest path through the stages."""
-    graph, durations = waits_for(plan.stages), {stage.name: stage.duration for stage in plan.stages}
-    ends: dict[str, float] = {}
-    for name in TopologicalSorter(graph).static_order():
-        ends[name] = max((ends[other] for other in graph[name]), default=0) + durations[name]
-    return max(ends.values(), default=0)
+    return sum(timed_seconds(planner.plan(case.params).stages) for case in sample) / len(sample)

@@ -1,11 +1,12 @@
 """The plan: a template with its parameters filled in. Its digest names it."""
 
 import hashlib
+import math
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tracefleet_shared import features
 from tracefleet_shared.errors import suggest
@@ -25,7 +26,7 @@ from tracefleet_shared.spec.syntax.fields import (
     Title,
     Word,
 )
-from tracefleet_shared.spec.syntax.units import Duration
+from tracefleet_shared.spec.syntax.units import Duration, seconds
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 
@@ -74,10 +75,21 @@ _COLLECTORS_OF = {
 _UNSET: tuple[object, ...] = (None, False, [], {}, "auto", "process")
 
 
+def _stage_duration(value: object) -> object:
+    try:
+        return value if value == "workload" else seconds(value)
+    except ValueError as error:
+        raise ValueError(f'{error}; "workload" lasts from exec to exit') from None
+
+
 class Stage(Spec):
     name: Name
     collector: Literal["pmu", "trace", "command"]
-    duration: Duration
+    duration: Annotated[
+        float | Literal["workload"],
+        BeforeValidator(_stage_duration),
+        WithJsonSchema({"type": ["number", "string"]}),
+    ]
     after: list[Name] | None = None
     source: Literal["auto", "perf", "procfs"] = "auto"
     events: list[Annotated[str, Field(pattern=r"^[^\s;]+$")]] = []
@@ -99,7 +111,23 @@ class Stage(Spec):
                 raise ValueError(f"{key} is for the collector {' or '.join(collectors)}; remove it")
         if self.source == "procfs" and self.needs_perf:
             raise ValueError('procfs cannot record this stage; use source = "perf"')
+        if self.is_whole_run and self.tool:
+            raise ValueError(
+                'a tool is told how long to capture, so its duration cannot be "workload"'
+            )
+        if self.is_whole_run and self.after:
+            raise ValueError('duration = "workload" starts with the workload; remove after')
         return self
+
+    @property
+    def is_whole_run(self) -> bool:
+        """Whether it lasts from the workload's exec to its exit. Any other stage is timed."""
+        return self.duration == "workload"
+
+    @property
+    def seconds(self) -> float:
+        """How long it lasts at most."""
+        return math.inf if self.duration == "workload" else self.duration
 
     @property
     def needs_perf(self) -> bool:
@@ -109,18 +137,42 @@ class Stage(Spec):
 
 
 def waits_for(stages: list[Stage]) -> dict[str, list[str]]:
-    """Each stage's direct predecessors: those it names, or else the one before it."""
-    previous = [[], *([stage.name] for stage in stages)]
+    """Each timed stage's direct predecessors: those it names, or else the timed one before it."""
+    timed = [stage for stage in stages if not stage.is_whole_run]
+    previous = [[], *([stage.name] for stage in timed)]
     return {
         stage.name: before if stage.after is None else stage.after
-        for stage, before in zip(stages, previous, strict=False)
+        for stage, before in zip(timed, previous, strict=False)
     }
+
+
+def timed_seconds(stages: list[Stage]) -> float:
+    """The longest path through the timed stages."""
+    graph, durations = waits_for(stages), {stage.name: stage.seconds for stage in stages}
+    ends: dict[str, float] = {}
+    for name in TopologicalSorter(graph).static_order():
+        ends[name] = max((ends[other] for other in graph[name]), default=0) + durations[name]
+    return max(ends.values(), default=0)
+
+
+def _check_whole_run(stages: list[Stage]) -> None:
+    for whole in (stage for stage in stages if stage.is_whole_run):
+        lasts = f"{whole.name!r} lasts until the workload exits"
+        for other in stages:
+            if whole.name in (other.after or ()):
+                raise ValueError(f"{lasts}, so {other.name!r} cannot come after it")
+            if other is not whole and other.collector == whole.collector:
+                raise ValueError(
+                    f"{lasts}, so {other.name!r} cannot use the same collector "
+                    f"({whole.collector}); keep one of them"
+                )
 
 
 def _check_order(stages: list[Stage]) -> None:
     names = [stage.name for stage in stages]
     if len(set(names)) < len(names):
         raise ValueError(f"two stages are named {max(names, key=names.count)!r}; rename one")
+    _check_whole_run(stages)
     if all(stage.after is None for stage in stages):
         return
     graph = waits_for(stages)
@@ -135,7 +187,7 @@ def _check_order(stages: list[Stage]) -> None:
             earlier[name] = set(graph[name]).union(*(earlier[other] for other in graph[name]))
     except CycleError as error:
         raise ValueError(f"they wait in a cycle: {' -> '.join(error.args[1])}") from None
-    for one, other in combinations(stages, 2):
+    for one, other in combinations((stage for stage in stages if stage.name in graph), 2):
         ordered = one.name in earlier[other.name] or other.name in earlier[one.name]
         if (one.collector, one.tool) == (other.collector, other.tool) and not ordered:
             raise ValueError(
@@ -160,10 +212,23 @@ class Experiment(Spec):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         workload = self.workload
-        if (self.stages or self.load) and not workload.ready:
+        whole = [stage.name for stage in self.stages if stage.is_whole_run]
+        timed = len(self.stages) - len(whole)
+        if (timed or self.load) and not workload.ready:
             raise ValueError(
                 "workload.ready: stages and a load start when the workload is ready; "
                 "add ready = { marker = '...' }"
+                + ("" if self.load else ', or give the stages duration = "workload"')
+            )
+        if whole and workload.lease == "stages":
+            raise ValueError(
+                f'workload.lease: is "stages", but {whole[0]!r} measures the whole workload; '
+                "remove lease"
+            )
+        if whole and not timed and workload.until == "stages":
+            raise ValueError(
+                f'workload.until: is "stages", but {whole[0]!r} waits for the workload to exit; '
+                "remove until, or add a timed stage"
             )
         for key, value in (("until", workload.until), ("lease", workload.lease)):
             if value in ("stages", "load") and not getattr(self, value):
@@ -194,6 +259,8 @@ class Plan(Experiment):
         """What a host must offer to run this plan; see `HostConfig.offers`."""
         needs = {f"control:{name}" for name in self.controls}
         for stage in self.stages:
+            if stage.is_whole_run:
+                needs |= features.as_needs([Feature.WHOLE_RUN_STAGES])
             if stage.tool:
                 needs.add(f"tool:{stage.tool}")
             elif stage.needs_perf:

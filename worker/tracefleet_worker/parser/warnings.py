@@ -26,7 +26,7 @@ _FEWEST_EVENTS = 10_000
 
 def warnings_of(evidence: Evidence) -> list[VerdictWarning]:
     finders = [_deviation, _drift, _counters, _noise, _uncontrolled, _assumed]
-    finders += [_undecoded, _losses, _omitted]
+    finders += [_undecoded, _losses, _whole_run, _omitted]
     return [warning for find in finders for warning in find(evidence)]
 
 
@@ -189,6 +189,29 @@ def _losses(evidence: Evidence) -> Warnings:
             f"the kernel paused sampling {counted(throttles, 'time')}, so busy moments have too "
             "few samples; lower the frequency",
         )
+
+
+def _whole_run(evidence: Evidence) -> Warnings:
+    workload = evidence.record.workload
+    if not (workload and workload.usage):
+        return
+    used = workload.usage.user_time + workload.usage.system_time
+    for stage in (stage for stage in evidence.stages if stage.spec.is_whole_run):
+        if stage.traces and stage.samples < evidence.thresholds.min_samples:
+            yield _warning(
+                "few_samples",
+                stage.samples,
+                f"{stage.name} has {counted(stage.samples, 'sample')} of a workload that used "
+                f"{number(used)} s of CPU time; raise its frequency, or repeat the run",
+            )
+        clock = stage.counts.events.get("task-clock") if stage.counts else None
+        if clock and 0 <= clock.value < 0.8 * used - 5 * _TICK:
+            yield _warning(
+                "work_not_counted",
+                100 * (1 - clock.value / used),
+                f"{stage.name} counted {number(clock.value)} s of the workload's {number(used)} s "
+                'of CPU time; perf loses a child that gains rights, unless scope = "system"',
+            )
 
 
 def _omitted(evidence: Evidence) -> Warnings:

@@ -126,6 +126,12 @@ class Program:
         _digests[version] = digest
         return digest
 
+    def is_set_id(self) -> bool:
+        """Whether exec will give it another user or group."""
+        status, user = Path(self._executable).stat(), self._run.cleared.user
+        as_user = status.st_mode & stat.S_ISUID and status.st_uid != user.uid
+        return bool(as_user or (status.st_mode & stat.S_ISGID and status.st_gid != user.gid))
+
     def failure(self, cause: Cause, what: str) -> RunEnded:
         return RunEnded(cause, f"the {self.role} {what}")
 
@@ -299,6 +305,12 @@ class Program:
             tree.send([-self.pid], signal.SIGTERM)
             self._run.host.loop.until(self.ended, patience)
         self.check_status()
+
+    def kill(self) -> None:
+        """Send SIGKILL to a program that `stop` did not end, and wait for it."""
+        if not self.ended():
+            tree.send([-self.pid], signal.SIGKILL)
+        self._run.host.loop.until(self.ended)
 
 
 def _make_plain(terminal: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, Cause
-from tracefleet_worker.host.engine.collectors.stages import run_stages
+from tracefleet_worker.host.engine.collectors.stages import Stages
 from tracefleet_worker.host.engine.directory import run_directory
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.lease import machine, measured_window
@@ -31,21 +31,29 @@ def execute(host: Host, request: Request, who: Holder) -> Run:
                 workload = Program(run, "workload", plan.workload, WORKLOAD_LOG)
                 load = Program(run, "load", plan.load, LOAD_LOG) if plan.load else None
             window, whole = measured_window(run, who), plan.workload.lease == "workload"
-            with machine(run), window if whole else nullcontext(), _running(run, workload, load):
+            stages = Stages(run, workload, load)
+            with (
+                machine(run),
+                window if whole else nullcontext(),
+                _running(run, workload, load, stages),
+            ):
                 with nullcontext() if whole else window:
-                    run_stages(run, workload, load)
+                    stages.run_timed()
                 _wait_for_end(run, workload, load)
+                stages.finish()
     return run
 
 
 @contextmanager
-def _running(run: Run, workload: Program, load: Program | None) -> Iterator[None]:
+def _running(run: Run, workload: Program, load: Program | None, stages: Stages) -> Iterator[None]:
     """Start the workload and the load and wait until they are ready. On exit, kill them all."""
     loop, plan = run.host.loop, run.plan
     with ExitStack() as stack:
         stack.callback(_end_all, run, workload, load)
+        stack.enter_context(stages.opened())
         run.request.on_progress("starting the workload")
         with workload.hold(open_log(run, WORKLOAD_LOG)):
+            stages.before_exec()
             loop.check()
         run.record.workload = workload.record
         stack.callback(workload.abandon)

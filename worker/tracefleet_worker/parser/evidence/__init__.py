@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.record import OUTPUT, STAGES, RunRecord, StageRecord
+from tracefleet_shared.evidence.record import OUTPUT, STAGES, Process, RunRecord, StageRecord
 from tracefleet_shared.evidence.verdict import Finding, Judgement
 from tracefleet_shared.spec.analysis import AnalysisSpec
 from tracefleet_shared.spec.plan import Stage
@@ -47,6 +47,10 @@ class StageData:
         if self.record and self.record.started_ns is not None and self.record.ended_ns is not None:
             return self.record.started_ns, self.record.ended_ns
         return None
+
+    @property
+    def samples(self) -> int:
+        return sum(trace.samples for trace in self.traces.values())
 
     @property
     def is_counting(self) -> bool:
@@ -116,7 +120,7 @@ def gather(run: Path, record: RunRecord) -> Evidence:
     stages = [StageData(spec, recorded.get(spec.name)) for spec in record.plan.stages]
     room, budget = SUMMARY_LIMIT, CpuBudget()
     for stage in stages:
-        room = _decode_stage(run, stage, room, budget)
+        room = _decode_stage(run, stage, room, budget, record.workload)
     evidence = Evidence(run, record, stages, read_output(run, record))
     evidence.paused_seconds = paused_seconds(run)
     if subject := record.plan.analysis.subject:
@@ -127,7 +131,9 @@ def gather(run: Path, record: RunRecord) -> Evidence:
     return evidence
 
 
-def _decode_stage(run: Path, stage: StageData, room: int, budget: CpuBudget) -> int:
+def _decode_stage(
+    run: Path, stage: StageData, room: int, budget: CpuBudget, workload: Process | None
+) -> int:
     """Fill `stage` from its files. Return what is left of `room`, a part of SUMMARY_LIMIT."""
     paths = files_below(run / STAGES / stage.name)
     stage.files, stage.bytes = len(paths), sum(path.stat().st_size for path in paths)
@@ -161,13 +167,15 @@ def _decode_stage(run: Path, stage: StageData, room: int, budget: CpuBudget) -> 
         try:
             # The record's names of events may be patterns.
             with budget.spend():
-                stage.counts = _counts_of(stage, stage.record, counters)
+                stage.counts = _counts_of(stage, stage.record, counters, workload)
         except OverBudgetError as error:
             stage.faults.append(f"{stage.name}: its events cannot be matched; {error}")
     return room
 
 
-def _counts_of(stage: StageData, record: StageRecord, files: list[Counters]) -> Counts:
+def _counts_of(
+    stage: StageData, record: StageRecord, files: list[Counters], workload: Process | None
+) -> Counts:
     start, end = stage.window or (0, 0)
     window = (end - start) / 1e9 if end > start else None
     # Prefer a file's own duration: the stage's includes the tool's start-up.
@@ -178,6 +186,9 @@ def _counts_of(stage: StageData, record: StageRecord, files: list[Counters]) -> 
         # perf was started ahead and switched on later, and its duration_time ignores that.
         seconds = window
     per_process = stage.spec.scope == "process"
+    if stage.spec.is_whole_run and per_process and workload:
+        # It was switched on a little earlier and off a little later, with nothing to count.
+        seconds = workload.seconds
     return collected_counts(files, record.events, seconds, per_process=per_process)
 
 

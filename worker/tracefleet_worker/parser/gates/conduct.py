@@ -34,10 +34,34 @@ def stage_order(evidence: Evidence) -> Check:
     if not evidence.stages:
         return NO_STAGES
     workload = evidence.record.workload
-    if not workload or workload.ready_ns is None or workload.ended_ns is None:
+    timed = _has_timed_stages(evidence)
+    if not workload or workload.ended_ns is None or (timed and workload.ready_ns is None):
         return Check("fail", "the record does not show when the workload was ready, and ended")
-    faults = list(_disorder(evidence, workload.ready_ns, workload.ended_ns))
-    return decided(faults, "every stage ran in its turn, after ready and before the workload ended")
+    faults = list(_disorder(evidence, workload.ready_ns or 0, workload.ended_ns))
+    faults += _partial(evidence, workload.started_ns, workload.ended_ns)
+    facts = []
+    if whole := [stage.name for stage in evidence.stages if stage.spec.is_whole_run]:
+        facts.append(f"{listed(whole, separator=' and ')} ran from the workload's exec to its exit")
+    if timed:
+        which = "every other stage" if whole else "every stage"
+        facts.append(f"{which} ran in its turn, after ready and before the workload ended")
+    return decided(faults, listed(facts))
+
+
+def _has_timed_stages(evidence: Evidence) -> bool:
+    return not all(stage.spec.is_whole_run for stage in evidence.stages)
+
+
+def _partial(evidence: Evidence, started: int, ended: int) -> Iterator[str]:
+    for stage in (stage for stage in evidence.stages if stage.spec.is_whole_run):
+        if not stage.window:
+            yield f"{stage.name} has no start or no end"
+            continue
+        start, end = stage.window
+        if start > started:
+            yield f"{stage.name} started {milliseconds(start - started)} after the workload"
+        if end < ended:
+            yield f"{stage.name} ended {milliseconds(ended - end)} before the workload"
 
 
 def _disorder(evidence: Evidence, ready: int, ended: int) -> Iterator[str]:
@@ -61,6 +85,8 @@ def _disorder(evidence: Evidence, ready: int, ended: int) -> Iterator[str]:
 def workload_identity(evidence: Evidence) -> Check:
     if not evidence.stages:
         return NO_STAGES
+    if not _has_timed_stages(evidence):
+        return not_applicable("whole-run stages follow one process from its exec to its exit")
     samples = evidence.record.identity
     if absent := sorted({"before", "during", "after"} - {sample.when for sample in samples}):
         return Check("fail", f"the workload was not sampled {' or '.join(absent)} the stages")

@@ -1,5 +1,6 @@
 """Gates on the decoded traces."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import wraps
 
@@ -9,6 +10,11 @@ from tracefleet_worker.parser.decoders.decoded import RUN_CLOCK, ChannelSummary
 from tracefleet_worker.parser.evidence import Evidence, StageData
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
 from tracefleet_worker.parser.wording import listed, milliseconds, number
+
+# The lowest and the highest rate at which a trace samples by default or by procfs, in Hz.
+_SLOWEST_DEFAULT, _FASTEST_PROCFS = 100, 1000
+# The kernel divides CPU time into user and system by ticks, so this much of either is in doubt.
+_UNSURE_SECONDS = 0.05
 
 
 def _no_trace(evidence: Evidence) -> Check:
@@ -166,16 +172,31 @@ def _outside(stage: StageData, channels: list[ChannelSummary], tolerance: float)
 @_on_traces
 def enough_samples(evidence: Evidence) -> Check:
     least = evidence.thresholds.min_samples
-    stages = {
-        stage.name: sum(trace.samples for trace in stage.traces.values())
-        for stage in evidence.stages
-        if stage.traces
-    }
-    sizes = [*stages.items(), *((n, c.samples) for n, c in _channels(evidence) if c.continuous)]
-    faults = [
-        f"{name} has {counted(samples, 'sample')} (min_samples is {least})"
-        for name, samples in sizes
-        if samples < least
-    ]
-    found = [f"{name} has {counted(samples, 'sample')}" for name, samples in stages.items()]
-    return decided(faults, f"{listed(found)} (min_samples is {least})")
+    traced = [stage for stage in evidence.stages if stage.traces]
+    faults = []
+    for stage in traced:
+        channels = [c for trace in stage.traces.values() for c in trace.channels if c.continuous]
+        sizes = [(stage.name, stage.samples)]
+        sizes += [(f"{stage.name}: {channel.name}", channel.samples) for channel in channels]
+        due = min(least, _samples_due(evidence, stage)) if stage.spec.is_whole_run else least
+        faults += [
+            f"{name} has {counted(samples, 'sample')} (min_samples is {least})"
+            for name, samples in sizes
+            if samples < due
+        ]
+    found = [f"{stage.name} has {counted(stage.samples, 'sample')}" for stage in traced]
+    brief = any(stage.samples < least for stage in traced)
+    excuse = ", but the workload did too little to give that many" if brief else ""
+    return decided(faults, f"{listed(found)} (min_samples is {least}{excuse})")
+
+
+def _samples_due(evidence: Evidence, stage: StageData) -> float:
+    """How many samples a sound whole-run trace surely has. A brief or idle workload owes none."""
+    workload = evidence.record.workload
+    if not (workload and workload.usage and stage.record):
+        return math.inf
+    # procfs samples by the clock; perf samples work, and perhaps only that in user space.
+    by_clock = stage.record.source == "procfs"
+    seconds = (workload.seconds or 0) if by_clock else workload.usage.user_time
+    rate = min(stage.spec.frequency or _SLOWEST_DEFAULT, _FASTEST_PROCFS)
+    return (seconds - _UNSURE_SECONDS) * rate // 2

@@ -1,4 +1,4 @@
-"""Metrics from the counting stages: instructions per cycle, bandwidths and rates of events."""
+"""Metrics from the counting stages: instructions per cycle, bandwidths, rates and totals."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -20,6 +20,18 @@ def read(evidence: Evidence) -> Iterator[Reading]:
             yield Reading("cpus_utilized", _rate(evidence, name))
         else:
             yield Reading(f"{name}_rate", _rate(evidence, name), f"{count.unit or 1}/s")
+    yield from islice(_totals(evidence), _EVENT_LIMIT)
+
+
+def _totals(evidence: Evidence) -> Iterator[Reading]:
+    """Only a whole-run stage has totals: those of a timed one depend on its duration."""
+    for stage in evidence.stages:
+        if stage.spec.is_whole_run and stage.counts:
+            for name, count in stage.counts.events.items():
+                if count.bytes is None:
+                    yield Reading(f"{name}_total", count.value, count.unit)
+                else:
+                    yield Reading(f"{name}_total", count.bytes, "bytes")
 
 
 def bandwidth(name: str, per_second: float | None) -> Reading:

@@ -15,7 +15,6 @@ _KINDS: dict[tuple[str, str], type[Collector]] = {
 }
 
 
-def collector_for(run: Run, stage: Stage, workload: int) -> Collector:
+def kind_of(run: Run, stage: Stage) -> type[Collector]:
     source = run.cleared.sources[stage.name].name
-    kind = ToolCollector if stage.tool else _KINDS[stage.collector, source]
-    return kind(run, stage, workload)
+    return ToolCollector if stage.tool else _KINDS[stage.collector, source]

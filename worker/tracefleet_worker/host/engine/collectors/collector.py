@@ -12,7 +12,7 @@ from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.process.child import Child
-from tracefleet_worker.host.engine.program import describe_exit, open_log
+from tracefleet_worker.host.engine.program import Program, describe_exit, open_log
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.environment import tool_environment
@@ -23,8 +23,10 @@ _GRACE = 0.3
 class Collector(ABC):
     decoder: str
 
-    def __init__(self, run: Run, stage: Stage, workload: int) -> None:
-        self.run, self.stage, self.workload = run, stage, workload
+    def __init__(self, run: Run, stage: Stage, program: Program) -> None:
+        self.run, self.stage, self.program, self.workload = run, stage, program, program.pid
+        # A whole-run stage leaves out what prepare steps left running.
+        self._strangers = set(tree.processes()) - {program.pid} if stage.is_whole_run else set()
         self.source = run.cleared.sources[stage.name]
         self.folder = run.path / STAGES / stage.name
         self.folder.mkdir(parents=True)
@@ -37,11 +39,22 @@ class Collector(ABC):
         self.deadline = Deadline()
         self.resources = ExitStack()
 
+    @classmethod
+    def arms_before_exec(cls, stage: Stage) -> bool:
+        """Whether it is armed while the workload is held, or else once that is ready."""
+        return stage.is_whole_run
+
     def arm(self) -> None:  # noqa: B027 (most have nothing to arm)
         """Begin any slow set-up, before the first stage starts."""
 
     def wait_armed(self) -> None:  # noqa: B027
         """Wait until `start` would take no time."""
+
+    def stay_armed(self) -> None:  # noqa: B027
+        """Once the workload is ready, arm again if what was done before exec no longer holds."""
+
+    def check_recording(self) -> None:  # noqa: B027
+        """Raise if a whole-run stage has stopped recording while the workload runs."""
 
     @abstractmethod
     def begin(self) -> None: ...
@@ -52,7 +65,7 @@ class Collector(ABC):
     def start(self) -> None:
         self.begin()
         self.record.started_ns = procfs.now_ns()
-        self.deadline = Deadline(self.stage.duration)
+        self.deadline = Deadline(self.stage.seconds)
 
     def over(self) -> bool:
         return self.deadline.passed()
@@ -73,7 +86,8 @@ class Collector(ABC):
 
     def workload_tree(self) -> list[int]:
         """The workload's processes, with the orphans that the engine has adopted."""
-        return tree.processes(without=self.run.host.loop.children.keys() - {self.workload})
+        others = self.run.host.loop.children.keys() - {self.workload}
+        return tree.processes(without=others | self._strangers)
 
 
 class ProcessCollector(Collector):

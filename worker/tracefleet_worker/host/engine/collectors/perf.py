@@ -6,8 +6,10 @@ import time
 from abc import abstractmethod
 from contextlib import suppress
 
+from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.host.engine.collectors.collector import ProcessCollector
 from tracefleet_worker.host.engine.collectors.tasks import Task, end_within, paused, tasks_of
+from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.perf_probe import event_options
 
 _DEFAULT_FREQUENCY = 2000
@@ -15,6 +17,7 @@ _PATIENCE = 60.0
 # For each try at attaching, the seconds in which a task must end to count as short-lived.
 _SHORT_LIVES = (0.1, 0.2, 0.4, 0.8)
 _PAUSED_TRIES = 3
+_DETACHED = 'the kernel detaches perf from a program that gains rights; try scope = "system"'
 
 
 class _Perf(ProcessCollector):
@@ -27,8 +30,31 @@ class _Perf(ProcessCollector):
     def _tasks(self) -> set[Task]:
         return tasks_of(self.workload_tree())
 
+    @classmethod
+    def arms_before_exec(cls, stage: Stage) -> bool:
+        # Exec makes a process's trace note its mappings, but a system's would miss them.
+        return stage.is_whole_run or (stage.collector, stage.scope) != ("trace", "system")
+
     def arm(self) -> None:
+        if self.stage.is_whole_run and self.stage.scope == "process" and self.program.is_set_id():
+            raise self.failure(f"the workload is setuid or setgid, and {_DETACHED}")
         self._launch(self._tasks())
+
+    def stay_armed(self) -> None:
+        if self.stage.scope == "system":
+            return
+        # Exec of a setuid program detaches perf, which has the right to attach again.
+        uid = self.run.cleared.user.uid
+        if self.exited() or any(procfs.changed_rights(pid, uid) for pid in self.workload_tree()):
+            self._discard()
+            self.arm()
+            self.wait_armed()
+
+    def check_recording(self) -> None:
+        # perf ends by itself once its targets begin to exit.
+        if self.exited() and procfs.has_memory(self.workload):
+            hint = "" if self.child.returncode else f"; perhaps because {_DETACHED}"
+            raise self.failure(f"before the workload ended, {self.how_it_ended()}{hint}")
 
     def _launch(self, tasks: set[Task]) -> None:
         self._targets, self._replied = tasks or {Task(self.workload, self.workload)}, False
@@ -121,7 +147,11 @@ class _Perf(ProcessCollector):
         self._tell("enable")
 
     def end(self) -> None:
-        self._tell("disable")
+        if self.stage.is_whole_run:
+            # It may have ended with the workload; `finish` checks how.
+            self._obeys("disable")
+        else:
+            self._tell("disable")
 
     def finish(self) -> None:
         # SIGTERM can leave an empty file.

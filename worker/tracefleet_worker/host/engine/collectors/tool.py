@@ -21,7 +21,7 @@ class ToolCollector(ProcessCollector):
         values |= {
             "stage.name": self.stage.name,
             "stage.output": str(self.folder),
-            "stage.seconds": f"{self.stage.duration:.15g}",
+            "stage.seconds": f"{self.stage.seconds:.15g}",
             "workload.pid": str(self.workload),
         }
         arguments = [placeholders.fill(word, values) for word in self._tool.argv[1:]]
@@ -31,7 +31,7 @@ class ToolCollector(ProcessCollector):
         started = now_ns()
         super().start()
         self.record.started_ns = started
-        self.deadline = Deadline(self.stage.duration + self._tool.grace)
+        self.deadline = Deadline(self.stage.seconds + self._tool.grace)
 
     def end(self) -> None:
         if not self.exited():

@@ -83,6 +83,20 @@ def switches(pid: int) -> int:
     return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s+(\d+)", text))
 
 
+def has_memory(pid: int) -> bool:
+    """False once a process has begun to exit, which can take seconds if it is large."""
+    return not (read(f"/proc/{pid}/statm") or "0 ").startswith("0 ")
+
+
+def changed_rights(pid: int, uid: int) -> bool:
+    """Whether a process that began as `uid` has changed its user or gained other rights."""
+    try:
+        # The folder belongs to its user, and the files to root after any change of rights.
+        return any(Path(f"/proc/{pid}", name).stat().st_uid != uid for name in ("", "stat"))
+    except OSError:
+        return False
+
+
 def pids() -> list[int]:
     return [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()]
 

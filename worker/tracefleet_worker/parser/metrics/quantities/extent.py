@@ -10,8 +10,11 @@ _CONTEXT = 100
 _INNER = f"[.,\u066b{GROUPERS}]"
 _DIGITS = re.compile(rf"(?:(?<![\w.])\.)?\d+(?:{_INNER}\d+)*")
 # Not the "e5" of a hexadecimal id.
-_EXPONENT = re.compile(r"\.?[eE](?:[+\u2212-]\d+|\d+(?![\da-fA-F]))")
-_MANTISSA = re.compile(rf"(?<![\w.])(?:\d+(?:{_INNER}\d+)*\.?|\.\d+)[eE][+\u2212-]?\Z")
+_EXPONENT = re.compile(r"\.?(?:(?:[eE]|D)[+\u2212-]\d+|[eE]\d+(?![\da-fA-F]))")
+_MANTISSA = re.compile(rf"(?<![\w.])(?:\d+(?:{_INNER}\d+)*\.?|\.\d+)(?:[eE][+\u2212-]?|D[+-])\Z")
+_POWER = re.compile(
+    r"\d[\d.,]* ?[\xd7x*\xb7] ?10(?:(?:\^|\*\*)[+-]?\d+|[\u207b\xb9\xb2\xb3\u2070-\u2079]+)"
+)
 _SIGN = re.compile(rf"(?<![{MINUS}\w+/)\]%])[{MINUS}]\Z")
 _SPACED = re.compile(r"(?<![\w.,])\d+(?:[.,]\d+)?(?: \d+(?:[.,]\d+)?)+")
 # In "run 3 250 ms", the first number belongs to the word.
@@ -78,6 +81,8 @@ def extent(found: Found) -> tuple[int, int]:
         return start, end
     if text[start:end] == "0" and re.match(r"[xX][\da-fA-F]", found.after(end)):
         raise _part(found, "a hexadecimal number", "print it in decimal")
+    if power := found.run_over(_POWER, start, end):
+        raise _part(found, f"the number {power[0]}", "print it as in 1.5e6")
     start, end = _with_digits(found, start, end)
     _check_spaces(found, start, end)
     if (mantissa := _MANTISSA.search(found.before(start))) and not found.demands(start - 1):

@@ -32,13 +32,17 @@ _WITNESSES = 1000
 _LABELLED = r"(?m)(?:^|(?<==)|(?<=[:=] )|(?<=[a-zA-Z]{4} ))\d{1,15}(?:\.\d{1,15})?"
 _WORD = r"[^\W\d_]+"
 _UNIT = re.compile(
-    rf"(?P<gap>[ \t\xa0\u202f]{{0,3}})(?P<name>(?:[kKMG] (?={_WORD}/))?{_WORD}"
+    # Before it may stand an error, a bracket or, if nothing follows on the line, wide padding.
+    r"(?P<gap>(?: *(?:\xb1|\+/?-) *\d[\d.,]*)?(?:[ \t\xa0\u202f]{0,3}\[?|[ \t]+(?=\S+\s*$)))"
+    rf"(?P<name>(?:[kKMG] (?={_WORD}/))?{_WORD}"
     rf"(?:(?:/| per ){_WORD})?)(?![^\W\d]|=|[-.]{_WORD})"
 )
 # These also head the next column: "avg 5 min 3".
-_LABEL = re.compile(r"\s+(?:min|[mhdBbWJ])\b(?::|\s+[\d.]+(?![\d.]| ?s)|\s+[^\W\d])")
-_TERM = r"(\d+(?:[.,]\d+)?) ?(d|h|hrs?|min|ms|m|sec|s)(?![^\W\d])"
-_TERMS = re.compile(rf"(?<![\w.,])(?:{_TERM} ?){{2,4}}")
+_LABEL = re.compile(r"\s+(?:min|[mhdBbWJ])\b(?::|\s+[\d.]+(?![\d.]| ?s)|\s+(?:max|avg|mean)\b)")
+_TERM = (
+    r"(\d+(?:[.,]\d+)?) ?(days?|d|hours?|hrs?|h|minutes?|mins?|ms|m|seconds?|secs?|s)(?![^\W\d])"
+)
+_TERMS = re.compile(rf"(?<![\w.,])(?:{_TERM},? ?(?:and )?){{2,5}}")
 _CLOCK = re.compile(r"(?<![\w.:])\d+(?::[0-5]\d){1,2}(?P<fraction>[.,]\d+)?(?![\d:])")
 # A number with a unit after it, whose notation is not that of a list such as "0,1".
 _MEASURE = r"(?<![\w.,])(\d+(?:[.,]\d+)+) ?(?:%|[mun\xb5]?s(?:ec\w*)?\b|[kKMG]i?(?:B|Hz)\b)"
@@ -174,9 +178,15 @@ class MatchReader:
         name, declared, at = printed["name"], self._spec.unit, end + len(printed["gap"])
         if name == declared:
             return Decimal(1)
+        if (
+            "/" in name
+            and name.split("/")[::-1] == declared.split("/")
+            and not (unit and self._unit)
+        ):
+            raise InputError(f"the unit beside {found.text} is {name}, the inverse of the metric's")
         if (word := name.split()[0].lower()) in NUMBER_WORDS:
             return self._multiplied(found, at, word, NUMBER_WORDS[word])
-        if not unit:
+        if not unit or (declared and not self._unit and _prefixed(name, declared)):
             return _prefixed(name, declared) or Decimal(1)
         is_multiplier = unit.kind == COUNT and name.partition("/")[0] == unit.prefix
         if is_multiplier and (declared or not printed["gap"]) and not (unit.per and self._unit):
@@ -219,7 +229,13 @@ class MatchReader:
     def _multiplied(self, found: Found, at: int, suffix: str, size: Decimal) -> Decimal:
         """The factor for a suffix that multiplies, as in 31.2k or 3 million."""
         declared, unit = self._spec.unit, self._unit
-        if suffix in declared.lower().split() or declared.startswith(suffix):
+        if suffix in declared.lower().split() or (unit and unit.prefix == suffix):
+            return Decimal(1)
+        if not unit and declared.startswith(suffix):
+            self.doubts["metric_unit_undeclared"] = (
+                f"the {suffix} after {found.text} was taken for the first letter of {declared}; "
+                'if that is no prefix, set unit to one such as "ops/s"'
+            )
             return Decimal(1)
         if unit and unit.kind == DATA and unit.prefix and suffix not in NUMBER_WORDS:
             # In "1.5G", the letter is of the same system as the metric's MiB or MB.
@@ -295,16 +311,20 @@ def _terms(terms: re.Match[str]) -> list[tuple[int, Decimal, Decimal]]:
         (term.start(), Decimal(term[1].replace(",", ".")), (unit_of(term[2]) or SECOND).size)
         for term in re.compile(_TERM).finditer(terms.string, terms.start(), terms.end())
     ]
+    # After seconds, a comma more likely starts another figure.
+    least = 60 if "," in terms[0].rstrip(", ") else 1
     in_order = all(
-        amount == int(amount) and size >= 60 and size > lesser and rest * lesser < size
+        amount == int(amount) and size >= least and size > lesser and rest * lesser < size
         for (_, amount, size), (_, rest, lesser) in pairwise(parts)
     )
     return parts if in_order else []
 
 
 def _prefixed(printed: str, declared: str) -> Decimal | None:
-    """The factor between units that are not in the table and differ by a prefix, as Mcells/s."""
+    """The factor between units of an unknown noun, such as Mcells/s and cells/min."""
+    (printed, _, per), (declared, _, wanted) = printed.partition("/"), declared.partition("/")
+    times = [unit.size for unit in map(unit_of, (per, wanted)) if unit and unit.kind == TIME]
     for (_, one, first), (_, other, second) in product(splits(printed), splits(declared)):
-        if first == second and len(first) > 1:
-            return one / other
+        if first == second and len(first) > 1 and (per == wanted or len(times) == 2):
+            return one / other * (times[1] / times[0] if times else 1)
     return None

@@ -6,11 +6,11 @@ from typing import Literal
 
 Mark = Literal[".", ","]
 
-MINUS = "-\u2212"
+MINUS = "-\u2212\u2013"
 # These group digits and do nothing else.
 GROUPERS = "'\u2019_\xa0\u2009\u202f\u066c"
 
-_PLAIN = str.maketrans({"\u2212": "-", "\u066b": "."} | dict.fromkeys(GROUPERS, " "))
+_PLAIN = str.maketrans(dict.fromkeys(MINUS, "-") | dict.fromkeys(GROUPERS, " ") | {"\u066b": "."})
 
 
 def _notation(mark: str, groupers: str) -> re.Pattern[str]:
@@ -33,7 +33,8 @@ def readings(text: str) -> dict[Mark, Decimal]:
 
     "1,234" has two different values, "1,234.5" has one, and "1,2,3" has none.
     """
-    text, found = text.translate(_PLAIN), {}
+    # Fortran writes a double's exponent with a D.
+    text, found = re.sub(r"[dD](?=[+-])", "e", text.translate(_PLAIN)), {}
     for mark, notation in _NOTATIONS.items():
         if parts := notation.fullmatch(text):
             whole = re.sub(r"\D", "", parts["whole"])

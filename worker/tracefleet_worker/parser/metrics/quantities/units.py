@@ -29,7 +29,7 @@ _SECONDS = {
     for name in names.split()
 }
 _COUNTED = "op|operation|req|request|item|it|iter|iteration|msg|message|event|row|tok|token|flop"
-_COUNTED += "|packet|pkt|txn|transaction|query|queries|call|sample|elem|element|cycle|io|hash"
+_COUNTED += "|packet|pkt|txn|transaction|query|queries|call|sample|elem|element|cycle|io|hash|key"
 # Each base unit's names, kind and size, and whether it is per second.
 _BASES = (
     (r"B|(?i:bytes?)", DATA, "1", False),
@@ -70,6 +70,8 @@ def _simple(text: str) -> Unit | None:
     name = text.lower() if len(text) > 2 else text
     if seconds := _SECONDS.get(name) or (len(name) > 2 and _SECONDS.get(name.removesuffix("s"))):
         return Unit(TIME, seconds)
+    if spelled := re.fullmatch(r"(kilo|mega|giga|tera|(?:ki|me|gi|te)bi)(\w+)", name):
+        text = spelled[1][0].upper() + "i" * spelled[1].endswith("bi") + spelled[2]
     if re.fullmatch(r"[kmgt]i?b", text):
         text = text[0].upper() + text[1:-1] + "B"
     for prefix, scale, base in splits(text):

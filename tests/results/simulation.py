@@ -34,8 +34,10 @@ class Scenario:
     drift: float = 0.05
     # The share of runs that a disturbance slows by 10 to 40 %.
     outliers: float = 0.0
-    # The share of each side's runs that the lab loses.
-    lost: tuple[float, float] = (0.0, 0.0)
+    # The share of the runs that the lab loses, on both sides alike.
+    lost: float = 0.0
+    # The share of the candidate's jobs that the batch does not have.
+    absent: float = 0.0
     # How many times as noisy the candidate is.
     unequal: float = 1.0
     # The share of the runs that crash, on both sides alike.
@@ -51,13 +53,16 @@ SCENARIOS = [
     Scenario("paired, 5 repeats", repeats=5, quick=True),
     Scenario("paired, 5 repeats, outliers", repeats=5, outliers=0.05, quick=True),
     Scenario("paired, 10 repeats"),
-    Scenario("paired, 10 repeats, outliers, 10 % lost", outliers=0.05, lost=(0.1, 0.1), quick=True),
+    Scenario("paired, 10 repeats, outliers, 10 % lost", outliers=0.05, lost=0.1, quick=True),
     Scenario("paired, 30 repeats, outliers", repeats=30, outliers=0.05),
     Scenario("paired, 10 repeats, 24 intervals", settings=4, metrics=6),
     Scenario("paired, 6 repeats, 10 % noise", repeats=6, noise=0.1),
+    Scenario("paired, 3 repeats, 10 % noise", repeats=3, noise=0.1),
+    Scenario("paired, 3 repeats, 50 % noise", repeats=3, noise=0.5, quick=True),
     Scenario("paired, 5 repeats, one host, 2 % ticks", repeats=5, hosts=1, drift=0, tick=2),
     Scenario("paired, 5 repeats, 20 % crash", repeats=5, crashes=0.2, quick=True),
     Scenario("paired, 12 repeats, 30 % crash", repeats=12, crashes=0.3, quick=True),
+    Scenario("paired, 12 repeats, 30 % lost", repeats=12, lost=0.3),
     Scenario("unpaired, 2 repeats, 2 hosts", repeats=2, paired=False, hosts=2, quick=True),
     Scenario("unpaired, 3 repeats", repeats=3, paired=False, quick=True),
     Scenario("unpaired, 3 repeats, outliers", repeats=3, paired=False, outliers=0.05),
@@ -68,8 +73,8 @@ SCENARIOS = [
     Scenario("unpaired, 10 repeats", paired=False),
     Scenario("unpaired, 30 repeats, outliers", repeats=30, paired=False, outliers=0.05),
     Scenario("unpaired, 6 repeats, 30 hosts", repeats=6, paired=False, hosts=30),
-    Scenario("30 against about 8, three times as noisy", repeats=30, lost=(0, 0.75), unequal=3),
-    Scenario("30 against about 8, outliers", repeats=30, lost=(0, 0.75), outliers=0.05),
+    Scenario("30 against about 8, three times as noisy", repeats=30, absent=0.75, unequal=3),
+    Scenario("30 against about 8, outliers", repeats=30, absent=0.75, outliers=0.05),
 ]
 
 
@@ -96,6 +101,8 @@ def _batch(s, effect, chance):
         chance.shuffle(cases)
         group = chance.choice(hosts)
         for side, size in cases:
+            if side and s.absent and chance.random() < s.absent:
+                continue
             host, offset, drift = group if s.paired else chance.choice(hosts)
             level = offset + drift * len(runs) / (s.repeats * len(cases)) + size
             level += math.log1p(effect) * side
@@ -108,7 +115,7 @@ def _batch(s, effect, chance):
             ending = _CRASHED if chance.random() < s.crashes else _GOOD
             runs.append(
                 replace(
-                    _ABANDONED if chance.random() < s.lost[side] else ending,
+                    _ABANDONED if chance.random() < s.lost else ending,
                     job=f"{_MANIFEST.batch}.{len(runs) + 1}",
                     host=host,
                     repeat=repeat,

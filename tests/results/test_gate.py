@@ -1,4 +1,5 @@
 import math
+import random
 
 import pytest
 from scipy import stats
@@ -6,6 +7,7 @@ from scipy import stats
 from tests.results.simulation import SCENARIOS, calibrate
 from tests.results.stores import FAILED, put, rate, run, sides
 from tracefleet.answers.compare import proportions
+from tracefleet.answers.compare.matching import Point, match
 
 GATE = ("--fail-on-regression", "2%")
 CRASHED = FAILED | {"metrics": {}}
@@ -15,6 +17,20 @@ NOISE = [1.004, 0.995, 1.0, 1.008, 0.993]
 
 def failing(gate):
     return {"analysis": "unusable", "gates": [{"name": gate, "status": "fail", "detail": "no"}]}
+
+
+ABANDONED = NO_RUN | {"state": "abandoned", "reason": "given up after attempt 3"}
+LOST = [
+    (ABANDONED, "abandoned"),
+    (CRASHED | {"capture": "interrupted"}, "capture interrupted"),
+    ({"integrity": "invalid", "analysis": "not_run"}, "integrity invalid"),
+    (failing("lease_held"), "analysis unusable"),
+]
+UNFINISHED = [
+    {"state": "pending"},
+    NO_RUN | {"state": "cancelled"},
+    CRASHED | {"state": "cancelled", "capture": "cancelled"},
+]
 
 
 def alike(repeats, before=0, after=0, fields=CRASHED):
@@ -85,22 +101,49 @@ def test_a_job_counts_once_by_its_first_result(lab, store, first, again):
     assert not comparison.gate(0.02).passed
 
 
+@pytest.mark.parametrize(("fields", "fault"), LOST)
+def test_losing_more_jobs_is_a_regression(cli, lab, store, fields, fault):
+    batch = put(store, alike(12, 0, 10, fields))
+    said = f"mode=b: lost 10 of 12 jobs, against 0 of 12 ({fault}"
+    assert f"FAILED: {said}" in cli("compare", batch, *GATE, status=1).out
+    assert said in lab.report(batch)
+    [shown] = cli("compare", batch, "--json").json["failure_rates"]
+    assert (shown["kind"], shown["outcome"]) == ("lost", "worse")
+
+
+@pytest.mark.parametrize("fields", [fields for fields, _ in LOST])
+@pytest.mark.parametrize(("before", "after"), [(6, 6), (9, 9), (0, 2), (3, 5), (8, 0)])
+def test_losses_that_chance_explains_pass_and_are_listed(lab, store, fields, before, after):
+    gate = lab.compare(put(store, alike(12, before, after, fields))).gate(0.02)
+    assert gate.passed
+    assert f"lost {after} of 12 jobs, against {before} of 12" in gate.undecided[0]
+
+
 @pytest.mark.parametrize(
-    "fields",
-    [
-        {"state": "pending"},
-        NO_RUN | {"state": "abandoned"},
-        CRASHED | {"state": "cancelled", "capture": "cancelled"},
-        CRASHED | {"capture": "interrupted"},
-        CRASHED | {"simulated": True},
-        {"integrity": "invalid", "analysis": "not_run"},
-        failing("lease_held"),
-    ],
+    ("again", "passed"), [({}, True), (ABANDONED, False), (UNFINISHED[0], False)]
 )
-def test_faults_of_the_lab_are_not_the_candidates(lab, store, fields):
-    comparison = lab.compare(put(store, alike(12, 0, 6, fields)))
+def test_a_job_is_lost_until_a_retry_gives_a_result(lab, store, again, passed):
+    rows = alike(12, 0, 6, ABANDONED)
+    rows += [run(100, f"h{n % 2}", n, {"mode": "b"}, retry_of=2 * n) | again for n in range(1, 7)]
+    gate = lab.compare(put(store, rows)).gate(0.02)
+    assert gate.passed == passed
+    assert passed or "lost 6 of 12 jobs" in gate.failures[0]
+
+
+def test_simulated_crashes_among_real_runs_do_not_count(lab, store):
+    comparison = lab.compare(put(store, alike(12, 0, 6, CRASHED | {"simulated": True})))
     assert comparison.failure_rates == []
     assert comparison.gate(0.02).passed
+
+
+@pytest.mark.parametrize("fields", UNFINISHED)
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (0, 6), (6, 6), (0, 7), (9, 9)])
+def test_an_unfinished_batch_is_named_and_needs_half_its_jobs(lab, store, fields, before, after):
+    comparison = lab.compare(put(store, alike(12, before, after, fields)))
+    gate, said = comparison.gate(0.02), f"mode=b finished only {12 - after} of 12 jobs"
+    assert comparison.failure_rates == []
+    assert gate.passed == (after <= 6)
+    assert any(said in text for text in (gate.undecided if gate.passed else gate.failures))
 
 
 def test_the_chance_of_failures_is_fishers_less_half_the_observed_table():
@@ -127,6 +170,66 @@ def test_one_wild_pair_does_not_hide_a_regression(lab, store, pairs, wild, noise
     assert comparison.changes[0].change == pytest.approx(-0.15, abs=0.01)
     assert f"{wild - 1:+.1%}" in comparison.warnings[0]
     assert not comparison.gate(0.02).passed
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        [90, 91, 89, 90, 90, 40, 30, 10],
+        [85, 84.5, 85.5, 60, 30, 10],
+        [95, 94, 95.5, 70, 50, 30],
+        [85, 84.5, 85.5, 40, 30],
+        [50, 49, 10],
+        [101, 90, 91, 89, 90, 90, 91, 89, 50, 40, 30, 20, 10, 1],
+    ],
+    ids=str,
+)
+def test_many_far_slower_pairs_do_not_hide_a_regression(lab, store, after):
+    before = [100 + 0.1 * (n % 3) for n in range(len(after))]
+    comparison = lab.compare(put(store, sides(before, after)))
+    [change] = comparison.changes
+    assert change.outcome == "worse"
+    assert change.low <= change.change <= change.high < 0
+    assert "a regression of" in comparison.gate(0.02).failures[0]
+
+
+def test_unlike_hosts_are_not_taken_for_noise(lab, store):
+    rows = sides([100, 300, 100.2, 301, 99.9], [85, 254, 85.5, 120, 30])
+    assert not lab.compare(put(store, rows)).gate(0.02).passed
+
+
+@pytest.mark.parametrize("design", ["paired", "within hosts", "across hosts"])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_clear_regression_stays_one_when_some_runs_get_slower_still(design, sign):
+    chance = random.Random(1)
+    for count, clear in [
+        (3, 0.2),
+        (4, 0.15),
+        (5, 0.1),
+        (6, 0.06),
+        (8, 0.04),
+        (15, 0.04),
+        (40, 0.04),
+    ] * 20:
+        losses = [clear + chance.uniform(0, 0.01) for _ in range(count)]
+        for n in chance.sample(range(count), chance.randint(0, count)):
+            losses[n] += chance.expovariate(chance.choice([0.3, 1, 10]))
+        before = [Point("", f"a{n}", n, chance.uniform(0, 0.002)) for n in range(count)]
+        after = [
+            Point(
+                "",
+                f"{'b' if design == 'across hosts' else 'a'}{n}",
+                n if design == "paired" else -1,
+                sign * loss,
+            )
+            for n, loss in enumerate(losses)
+        ]
+        matched = match(before, after)
+        estimate, low, high = matched.interval(0.05)[0]
+        assert matched.design == design
+        assert sign * matched.bound(0.045, sign) > 0.021, losses
+        assert low <= estimate <= high
+        assert min(sign * low, sign * high) > 0, losses
 
 
 def test_a_slow_pair_that_is_set_aside_is_not_ruled_out(lab, store):

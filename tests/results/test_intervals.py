@@ -51,3 +51,24 @@ def test_screening_keeps_the_level(count):
     batches = np.random.default_rng(1).normal(size=(5000, count)).tolist()
     found = [intervals.screened(values, 0.1)[0] for values in batches]
     assert 0.05 < np.mean([not low <= 0 <= high for _, low, high in found]) <= 0.11
+
+
+@pytest.mark.parametrize("count", [8, 11, 40, 700])
+def test_the_sign_interval_is_scipys_for_the_median(count):
+    expected = stats.quantile_test(sample(count)).confidence_interval(0.99)
+    assert intervals.sign(sample(count), 0.01, noise=5)[1:] == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_few_signs_keep_the_level_at_the_noise_given(count):
+    batches = np.random.default_rng(1).normal(0, 3, size=(5000, count)).tolist()
+    found = [intervals.sign(values, 0.1, noise=3) for values in batches]
+    assert np.mean([not low <= 0 <= high for _, low, high in found]) == pytest.approx(
+        0.1, abs=0.015
+    )
+
+
+def test_the_largest_spread_is_exceeded_at_its_level():
+    batches = np.random.default_rng(1).normal([[0], [50]], 3, size=(4000, 2, 3)).tolist()
+    missed = [intervals.largest_spread(groups, 0.1) < 3 for groups in batches]
+    assert np.mean(missed) == pytest.approx(0.1, abs=0.015)

@@ -128,14 +128,14 @@ def folded(changes: Sequence[Change]) -> tuple[list[Change], str | None]:
 @dataclass(frozen=True)
 class Tally:
     label: str
-    # Jobs that passed or failed, each once however often it was retried.
+    # Jobs that passed or failed, or in a rate of lost jobs all that ended; retries count once.
     runs: int
     failed: int
 
 
 @dataclass(frozen=True)
 class FailureRate:
-    """How often two sides failed at one setting; with an empty `setting`, at all of them."""
+    """How often two sides failed or lost jobs at one setting; with an empty `setting`, at all."""
 
     setting: dict[str, Scalar | None]
     baseline: Tally
@@ -143,6 +143,8 @@ class FailureRate:
     outcome: Outcome
     # The commonest reason: the candidate's, if it failed at all.
     reason: str | None
+    # What the tallies' `failed` counts. A lost job ended with no result that can be trusted.
+    kind: Literal["failed", "lost"] = "failed"
 
     @property
     def rose(self) -> bool:
@@ -154,8 +156,9 @@ class FailureRate:
     def text(self) -> str:
         before, after = self.baseline, self.candidate
         title = f"{after.label} {setting_text(self.setting)}".strip()
+        verb, noun = ("lost", "jobs") if self.kind == "lost" else ("failed in", "runs")
         return (
-            f"{title}: failed in {after.failed:,} of {after.runs:,} runs, against "
+            f"{title}: {verb} {after.failed:,} of {after.runs:,} {noun}, against "
             f"{before.failed:,} of {before.runs:,}" + (f" ({self.reason})" if self.reason else "")
         )
 
@@ -192,10 +195,12 @@ class Comparison:
     warnings: list[str]
     # Metrics with a better direction that the baseline has and a candidate lacks.
     lost_metrics: list[str]
-    # Only where some run failed.
+    # Only where some job failed or was lost.
     failure_rates: list[FailureRate] = field(default_factory=list)
     # Sides with too few usable runs for any answer, each with the cause.
     shortages: list[str] = field(default_factory=list)
+    # The other sides that have pending or cancelled jobs.
+    unfinished: list[str] = field(default_factory=list)
 
     @property
     def _main(self) -> list[Change]:
@@ -211,10 +216,15 @@ class Comparison:
         return sum(change.low is not None for change in self._main)
 
     def gate(self, tolerance: float) -> Gate:
-        """Fails on more failed runs, a loss past `tolerance` (such as 0.02), or too few runs."""
+        """Fails on more failed or lost jobs, a loss past `tolerance` (as 0.02), or too few runs."""
         judged = [change for change in self.changes if change.better]
         failures = [rate.text for rate in self.failure_rates if rate.outcome == "worse"]
-        undecided = [r.text for r in self.failure_rates if r.rose and r.outcome != "worse"]
+        undecided = [
+            rate.text
+            for rate in self.failure_rates
+            if rate.outcome != "worse" and (rate.rose or rate.kind == "lost")
+        ]
+        undecided += self.unfinished
         failures += [f"too few usable runs to tell: {text}" for text in self.shortages]
         failures += [f"{name}: the candidate does not report it" for name in self.lost_metrics]
         if not judged:

@@ -1,7 +1,8 @@
-"""How often each side's runs fail, and why a side has too few that are usable. Pure."""
+"""How often each side's jobs fail or are lost, and why a side has too few that are usable. Pure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from tracefleet.answers.compare import proportions
 from tracefleet.answers.compare.comparison import FailureRate, Outcome, Tally
@@ -12,6 +13,13 @@ from tracefleet_shared.text import counted
 
 # The gates that fail on what the workload gave. The others judge how the lab measured it.
 _SUBJECTS_GATES = {"workload_validation", "metrics_found", "subject_judged"}
+
+Ending = Literal["passed", "failed", "lost", "unfinished"]
+# For each kind of rate, the jobs that it is a share of.
+_AMONG: dict[Literal["failed", "lost"], set[Ending]] = {
+    "failed": {"passed", "failed"},
+    "lost": {"passed", "failed", "lost"},
+}
 
 
 def _failed(job: Summary) -> bool:
@@ -25,15 +33,30 @@ def _failed(job: Summary) -> bool:
     return job.capture == "failed"
 
 
-def _first_results(jobs: Iterable[Summary], simulated: bool) -> set[str]:
-    """Of each job and its retries, the first that passed or failed, so no retry hides a crash."""
+def _ending(job: Summary) -> Ending:
+    if job.good:
+        return "passed"
+    if _failed(job):
+        return "failed"
+    stopped = job.state in ("pending", "cancelled") or job.capture == "cancelled"
+    return "unfinished" if stopped else "lost"
+
+
+def _endings(jobs: Iterable[Summary], simulated: bool) -> dict[str, Ending]:
+    """How each job ended. With its retries it counts once, under the one that tells most.
+
+    That is the first to pass or fail, so no retry hides a crash, or else the first that was lost.
+    """
     origins: dict[str, str] = {}
-    firsts: dict[str, str] = {}
+    tries = defaultdict(list)
     for job in jobs:
         origin = origins[job.job] = origins.get(job.retry_of or "", job.job)
-        if job.simulated == simulated and (job.good or _failed(job)):
-            firsts.setdefault(origin, job.job)
-    return set(firsts.values())
+        if job.simulated == simulated or not job.capture:
+            tries[origin].append((job.job, _ending(job)))
+    return dict(
+        min(own, key=lambda one: (one[1] == "unfinished", one[1] == "lost"))
+        for own in tries.values()
+    )
 
 
 def _commonest(jobs: Iterable[Summary]) -> str | None:
@@ -56,15 +79,30 @@ def _with_totals(contrasts: Sequence[Contrast], failed: set[str]) -> Iterator[Co
 
 
 def failure_rates(sides: Sides, simulated: bool, alpha: float) -> list[FailureRate]:
-    """The rates where runs failed. `alpha` is the chance that any is called worse by mistake."""
-    results = _first_results(sides.jobs, simulated)
-    failed = {job.job for job in sides.jobs if job.job in results and not job.good}
+    """The rates where jobs failed or were lost. `alpha` is the chance that any is wrongly worse."""
+    endings = _endings(sides.jobs, simulated)
 
-    def count(jobs: Sequence[Summary]) -> Count:
-        return Count(sum(j.job in failed for j in jobs), sum(j.job in results for j in jobs))
+    def count(jobs: Sequence[Summary], kind: Literal["failed", "lost"]) -> Count:
+        ended = [endings.get(job.job) for job in jobs]
+        return Count(ended.count(kind), sum(map(ended.count, _AMONG[kind])))
 
-    contrasts = list(_with_totals(sides.contrasts, failed))
-    pairs = [(count(contrast.before), count(contrast.after)) for contrast in contrasts]
+    def reason(contrast: Contrast, kind: Ending) -> str | None:
+        before, after = (
+            [job for job in side if endings.get(job.job) == kind]
+            for side in (contrast.before, contrast.after)
+        )
+        jobs = after or before
+        if kind == "failed":
+            return _commonest(jobs)
+        fault = Counter(job.fault for job in jobs).most_common(1)[0][0]
+        return ": ".join(filter(None, (fault, _commonest(j for j in jobs if j.fault == fault))))
+
+    tested = [
+        (contrast, kind)
+        for kind in _AMONG
+        for contrast in _with_totals(sides.contrasts, {j for j in endings if endings[j] == kind})
+    ]
+    pairs = [(count(c.before, kind), count(c.after, kind)) for c, kind in tested]
     rose = proportions.rises(pairs, alpha)
     fell = proportions.rises([(after, before) for before, after in pairs], alpha)
     return [
@@ -73,9 +111,10 @@ def failure_rates(sides: Sides, simulated: bool, alpha: float) -> list[FailureRa
             Tally(c.baseline, before.runs, before.failed),
             Tally(c.candidate, after.runs, after.failed),
             _outcome(before, after, more, fewer),
-            _commonest(job for job in (c.after if after.failed else c.before) if job.job in failed),
+            reason(c, kind),
+            kind,
         )
-        for c, (before, after), more, fewer in zip(contrasts, pairs, rose, fell, strict=True)
+        for (c, kind), (before, after), more, fewer in zip(tested, pairs, rose, fell, strict=True)
     ]
 
 
@@ -88,18 +127,27 @@ def _outcome(before: Count, after: Count, rose: bool, fell: bool) -> Outcome:
     return "better" if fell else "no clear difference"
 
 
-def shortages(contrasts: Iterable[Contrast], simulated: bool) -> list[str]:
-    """Names each side that has no usable run, or only one run that the lab completed, and why."""
-    found: dict[str, None] = {}
-    for contrast in contrasts:
+def shortages(sides: Sides, simulated: bool) -> tuple[list[str], list[str]]:
+    """Names the sides with too few runs for an answer, and then the other unfinished ones.
+
+    Too few is no usable run, only one that the lab completed, or under half of the jobs finished.
+    """
+    endings, too_few = _endings(sides.jobs, simulated), dict[str, bool]()
+    for contrast in sides.contrasts:
         both = (contrast.baseline, contrast.before), (contrast.candidate, contrast.after)
         for label, jobs in both:
+            side = f"{label} {setting_text(contrast.setting)}".strip()
             lost = [job for job in jobs if not job.usable or job.simulated != simulated]
             usable = len(jobs) - len(lost)
             if not usable or (usable == 1 and not any(map(_failed, lost))):
-                side = f"{label} {setting_text(contrast.setting)}".strip()
-                found[f"{side} has {'only one' if usable else 'no'} usable run{_why(lost)}"] = None
-    return list(found)
+                too_few[f"{side} has {'only one' if usable else 'no'} usable run{_why(lost)}"] = (
+                    True
+                )
+            elif left := [job for job in jobs if endings.get(job.job) == "unfinished"]:
+                total = sum(job.job in endings for job in jobs)
+                text = f"{side} finished only {total - len(left):,} of {total:,} jobs{_why(left)}"
+                too_few[text] = 2 * len(left) > total
+    return [t for t in too_few if too_few[t]], [t for t in too_few if not too_few[t]]
 
 
 def _why(lost: Sequence[Summary]) -> str:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 # The quantiles behind scipy.stats, which itself takes a second to load.
-from scipy.special import ndtri, stdtrit
+from scipy.special import bdtr, chdtri, ndtri, stdtrit
 
 # Past this many pairs the signed-rank statistic is as good as normal.
 _EXACT = 200
@@ -79,6 +79,34 @@ def two_samples(before: Sequence[float], after: Sequence[float], alpha: float) -
     variance = sum(float(np.var(side, ddof=1)) / len(side) for side in (before, after))
     half = _t_quantile(alpha, min(len(before), len(after)) - 1) * math.sqrt(variance)
     return Interval(change, change - half, change + half)
+
+
+def largest_spread(groups: Sequence[Sequence[float]], alpha: float) -> float:
+    """An upper limit for the deviation within groups; infinite if none has two values."""
+    if not (freedom := sum(len(group) - 1 for group in groups)):
+        return math.inf
+    distance = math.hypot(*(math.dist(group, [fmean(group)] * len(group)) for group in groups))
+    return distance / math.sqrt(chdtri(freedom, 1 - alpha))
+
+
+@lru_cache(maxsize=1024)
+def _sign_depth(count: int, alpha: float) -> int:
+    """How many counts of one sign each tail rejects; 0 if there are too few values."""
+    return int(np.searchsorted(bdtr(np.arange(count), count, 0.5), alpha / 2, side="right"))
+
+
+def sign(
+    differences: Sequence[float], alpha: float, noise: float, least_margin: float = 0.0
+) -> Interval:
+    """The sign test's interval for the median. No value, however far out, moves its other end.
+
+    Where too few values reach the level, it is their range with a margin, which holds for normal
+    noise with a deviation of up to `noise`.
+    """
+    values, margin = sorted(differences), least_margin
+    if not (depth := _sign_depth(len(values), alpha)):
+        depth, margin = 1, max(margin, -noise * float(ndtri((alpha / 2) ** (1 / len(values)))))
+    return Interval(median(values), values[depth - 1] - margin, values[-depth] + margin)
 
 
 @lru_cache(maxsize=1024)

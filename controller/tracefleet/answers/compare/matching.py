@@ -19,6 +19,10 @@ Design = Literal["paired", "within hosts", "across hosts"]
 _PAIRED_SHARE = 0.75
 # What hosts or a disturbance may add to an estimate, and noise to both of two pairs.
 _ALLOWANCE, _PAIRS_ALLOWANCE = 0.25, 0.1
+# The sign interval's share of the level.
+_SIGN_SHARE = 0.15
+# With few pairs it takes a run's noise to be this, or what the baseline's spread allows.
+_LEAST_NOISE, _SPREAD_ALPHA = 0.1, 0.05
 # A larger gap between values is not taken for rounding.
 _LARGEST_TICK = 0.05
 
@@ -28,6 +32,13 @@ class Point(NamedTuple):
     host: str
     repeat: int
     value: float
+
+
+class Found(NamedTuple):
+    interval: Interval
+    method: str
+    # The differences that were set aside.
+    outliers: list[float]
 
 
 @dataclass(frozen=True)
@@ -67,22 +78,41 @@ class Matched:
         tied = 2 < len(values) < len(self.before) + len(self.after)
         return near, tick / math.sqrt(6) if tied and tick <= _LARGEST_TICK * self.scale else 0
 
-    def interval(self, alpha: float) -> tuple[Interval, str, list[float]]:
-        """With its method's name and the differences that it set aside. Needs a size of two."""
+    def _noise(self) -> float:
+        """A generous deviation for a difference, which the candidate's values cannot raise."""
+        hosts = [[p.value for p in points] for points in _grouped(self.before, _host).values()]
+        spread = intervals.largest_spread([[p.value for p in self.before]], _SPREAD_ALPHA)
+        if self.design != "across hosts":
+            spread = min(spread, intervals.largest_spread(hosts, _SPREAD_ALPHA))
+        return math.sqrt(2) * max(_LEAST_NOISE * self.scale, spread)
+
+    def _intervals(self, alpha: float) -> list[Found]:
+        """Intervals that share `alpha`, so that all hold at once."""
+        differences, rounding, most = self.differences, 0.0, alpha * (1 - _SIGN_SHARE)
         if self.design == "across hosts":
             before, after = (
                 [_mean(points) for points in _grouped(side, _host).values()]
                 for side in (self.before, self.after)
             )
-            return intervals.two_samples(before, after, alpha), "Welch", []
-        if not intervals.ranks_are_robust(self.size, alpha):
-            interval, outliers = intervals.screened(self.differences, alpha, *self._coarseness())
-            return interval, "t", outliers
-        # Ranks need symmetry, which a mean of several runs against a single one lacks.
-        even = abs(len(self.before) - len(self.after)) <= math.sqrt(self.size)
-        if even and (ranked := intervals.signed_rank(self.differences, alpha)):
-            return ranked, "signed rank", []
-        return intervals.student(self.differences, alpha), "t", []
+            usual = Found(intervals.two_samples(before, after, most), "Welch", [])
+            differences = [second - first for first, second in zip(before, after, strict=False)]
+        elif not intervals.ranks_are_robust(self.size, alpha):
+            near, rounding = self._coarseness()
+            interval, outliers = intervals.screened(differences, most, near, rounding)
+            usual = Found(interval, "t", outliers)
+        else:
+            # Ranks need symmetry, which a mean of several runs against a single one lacks.
+            even = abs(len(self.before) - len(self.after)) <= math.sqrt(self.size)
+            if even and (ranked := intervals.signed_rank(differences, alpha)):
+                return [Found(ranked, "signed rank", [])]
+            usual = Found(intervals.student(differences, most), "t", [])
+        # Runs that are far slower than the rest widen t until it hides even the mildest loss.
+        signs = intervals.sign(differences, alpha * _SIGN_SHARE, self._noise(), rounding)
+        return [usual, Found(signs, "sign", [])]
+
+    def interval(self, alpha: float) -> Found:
+        """The interval that lies farthest from zero, or else the usual one. Needs a size of two."""
+        return max(self._intervals(alpha), key=lambda f: max(f.interval.low, -f.interval.high, 0))
 
     def bound(self, alpha: float, sign: int) -> float | None:
         """The least that the change goes in the direction of `sign`; wrong with chance `alpha`.
@@ -93,8 +123,8 @@ class Matched:
             return None
         least = []
         if self.size >= 2:
-            _, low, high = self.interval(min(2 * alpha, 0.5))[0]
-            least.append(min(sign * low, sign * high))
+            for (_, low, high), _, _ in self._intervals(min(2 * alpha, 0.5)):
+                least.append(min(sign * low, sign * high))
         if self.size < ENOUGH:
             least.append(sign * estimate - _ALLOWANCE * self.scale)
         if len(self.differences) == len(self.before) == len(self.after) == 2 and not self.unmatched:

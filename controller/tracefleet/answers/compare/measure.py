@@ -26,8 +26,8 @@ from tracefleet_shared.errors import InputError
 
 # Keeps exp() and sums of squares finite.
 _LARGEST_LOG, _LARGEST = 700.0, 1e150
-# The metrics' share of the gate's chance of error. When runs failed or are very few, the rest goes
-# to the rules for those; otherwise it is a margin.
+# The metrics' share of the gate's chance of error. When runs failed, were lost or are very few, the
+# rest goes to the rules for those; otherwise it is a margin.
 _WHOLE_SHARE, _SPLIT_SHARE = 0.9, 0.45
 _CONFOUNDED = (
     "no host ran both sides of some comparisons, so a difference may be the hosts'; "
@@ -100,6 +100,7 @@ def compare(
     warnings = [*sides.warnings, *_unlike(contrasts, sides.of_programs), *_set_aside(changes)]
     if any(_confounded(case.matched) for case in cases):
         warnings.append(_CONFOUNDED)
+    too_few, unfinished = shortages(sides, simulated)
     return Comparison(
         batch=batch,
         by=sides.by,
@@ -111,7 +112,8 @@ def compare(
         warnings=warnings,
         lost_metrics=list(lost),
         failure_rates=rates,
-        shortages=shortages(sides.contrasts, simulated),
+        shortages=too_few,
+        unfinished=unfinished,
     )
 
 

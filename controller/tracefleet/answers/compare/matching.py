@@ -22,7 +22,7 @@ _ALLOWANCE, _PAIRS_ALLOWANCE = 0.25, 0.1
 # The sign interval's share of the level.
 _SIGN_SHARE = 0.15
 # With few pairs it takes a run's noise to be this, or what the baseline's spread allows.
-_LEAST_NOISE, _SPREAD_ALPHA = 0.1, 0.05
+_LEAST_NOISE, _SPREAD_ALPHA = 0.1, 0.025
 # A larger gap between values is not taken for rounding.
 _LARGEST_TICK = 0.05
 

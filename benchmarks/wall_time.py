@@ -9,7 +9,7 @@ from benchmarks.rig import scratch, show
 from tests.harness.shell import Shell
 
 # Each with its rounds. A round runs the command once in each way, so drift hits all alike.
-COMMANDS = {"true": 15, "sleep 0.05": 15, "sleep 1": 5}
+COMMANDS = {"true": 15, "sleep 0.05": 15, "sleep 1": 15}
 WHOLE_RUN = [{"name": name, "collector": name, "duration": "workload"} for name in ("pmu", "trace")]
 
 
@@ -49,5 +49,6 @@ if __name__ == "__main__":
             compare(shell, command, rounds)
         size = int(shell.run("time", "-f", "%M", "true").stderr)
         show(
-            "max_rss of true", f"{ours(shell, 'true')['max_rss'] // 1024} KiB; GNU time {size} KiB"
+            "max_rss of true",
+            f"{ours(shell, 'true')['max_rss'] / 1024:.0f} KiB; GNU time {size} KiB",
         )

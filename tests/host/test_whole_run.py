@@ -112,3 +112,13 @@ def test_perf_that_ends_early_fails_the_stage(bench_with_perf):  # noqa: F811
     script = f"kill -INT $(cat {bench.folder}/perf.pid); exec sleep 600"
     run = bench.experiment(bench.template(script, stages=[PMU]), status=1)
     assert "the stage pmu failed: before the workload ended, perf" in run["reason"]
+
+
+def test_a_timed_trace_knows_what_was_mapped_before_its_stage(bench_with_perf):  # noqa: F811
+    bench = bench_with_perf
+    script = '"$1" -c "print(\'warm\')\nwhile True: pass"; true'
+    stages = [TRACE | {"duration": 0.3}]
+    run = bench.experiment(bench.template(script, sys.executable, workload=READY, stages=stages))
+    trace = run["path"] / "stages/trace/perf.data"
+    modules = bench.run("perf", "script", "-i", trace, "-F", "ip,dso").stdout.splitlines()
+    assert sum("python" in line for line in modules) > len(modules) / 2

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tracefleet.batches import submission
 from tracefleet.batches.closing import settle
+from tracefleet.batches.reparse import check_parsers
 from tracefleet.batches.restore import restore_lost
 from tracefleet.batches.submission import Submission
 from tracefleet.connections import Connections
@@ -16,6 +17,7 @@ from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.spec.batch import check_size
 from tracefleet_shared.spec.manifest import Job
 from tracefleet_shared.store import batches
+from tracefleet_shared.store.definitions import read_definitions
 
 _STOP_SECONDS = 10
 
@@ -27,6 +29,7 @@ def retry(connections: Connections, reference: str, missing_only: bool) -> Submi
     batch, number, _ = batches.resolve_any(store, reference)
     manifest = batches.read_manifest(store, batch)
     batches.write_name(store, manifest)
+    check_parsers(connections, read_definitions(store, batch))
     _let_stop(connections, batch)
     parts, records = batches.read_parts(store, batch), read_records(store, batch)
     jobs = [job for part in parts.values() for job in part]

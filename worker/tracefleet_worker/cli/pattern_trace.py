@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import click
 
@@ -74,22 +74,32 @@ def _digest(given: str | None) -> str | None:
 @click.option(
     "--decoder",
     metavar="NAME",
-    help="perf-data, perf-stat, packets, stream or a plug-in; by default the content decides.",
+    help="perf-data, perf-stat, packets, stream, a benchmark's format or a plug-in; "
+    "by default the content decides.",
+)
+@click.option(
+    "--better",
+    type=click.Choice(["higher", "lower"]),
+    help="The direction of a benchmark's figures, where its format has none.",
 )
 @console.json_option
-def inspect_file(file: Path, decoder: str | None, as_json: bool) -> int:
-    """Decode perf.data, perf stat output, STREAM output or a packet file.
+def inspect_file(
+    file: Path, decoder: str | None, better: Literal["higher", "lower"] | None, as_json: bool
+) -> int:
+    """Decode a benchmark's output, perf.data, perf stat output or a packet file.
 
-    Exits 0 if the file is whole, 1 if it is cut short or damaged, and 2 if it cannot be decoded.
+    Exits 0 if the file is whole, 1 if it is cut short or damaged or the benchmark reported an
+    error, and 2 if it cannot be decoded.
     """
     from tracefleet_worker.parser.inspection import inspect
 
-    description = inspect(file, decoder)
+    description = inspect(file, decoder, better)
     if as_json:
         console.say_json(description)
     else:
         console.say("\n".join(map(one_line, _lines(description))))
-    return 0 if description.get("complete", True) else 1
+    has_error = "metrics" in description and (description["problem"] or description["findings"])
+    return 0 if description.get("complete", True) and not has_error else 1
 
 
 def _lines(description: dict[str, Any]) -> Iterator[str]:
@@ -113,6 +123,11 @@ def _lines(description: dict[str, Any]) -> Iterator[str]:
     for index, run in enumerate(description.get("runs", ()), 1):
         rates = (f"{kernel} {number(rate)} MB/s" for kernel, rate in run["rates"].items())
         yield f"  run {index}: {', '.join([*rates, 'validation ' + run['validation']])}"
+    yield from (f"Error:    {finding['message']}" for finding in description.get("findings", ()))
+    yield from (f"Warning:  {warning}" for warning in description.get("warnings", ()))
+    for name, metric in description.get("metrics", {}).items():
+        value = f"{number(metric['value'])} {metric['unit']}".rstrip()
+        yield f"  {name}: {value}" + (f" ({metric['better']} is better)" * bool(metric["better"]))
 
 
 def main() -> NoReturn:

@@ -6,8 +6,11 @@ from tracefleet_shared.console import say
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser import wording
+from tracefleet_worker.parser.metrics.benchmarks.readers import BENCHMARK_ERROR
+from tracefleet_worker.parser.report.selection import foremost
 
 _INDENT = " " * 11
+_METRIC_LIMIT, _ERROR_LIMIT = 60, 10
 
 
 def print_verdict(verdict: Verdict) -> None:
@@ -32,18 +35,24 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         yield f"Result:    {verdict.result}"
     yield from _section("Findings", list(_findings(verdict)))
     yield from _section("Warnings", [f"{w.code}: {w.message}" for w in verdict.warnings])
-    metrics = verdict.metrics.items()
+    metrics = foremost(verdict.metrics, _METRIC_LIMIT).items()
     yield from _section("Metrics", [f"{name}: {wording.metric_text(m)}" for name, m in metrics])
+    if rest := len(verdict.metrics) - len(metrics):
+        yield f"  and {rest:,} more; --json gives them all"
     if verdict.sources:
         sources = (f"{stage} from {source}" for stage, source in verdict.sources.items())
         yield f"Sources:   {', '.join(sources)}"
 
 
 def _findings(verdict: Verdict) -> Iterator[str]:
-    for finding in verdict.findings:
+    errors = [finding for finding in verdict.findings if finding.kind == BENCHMARK_ERROR]
+    others = [finding for finding in verdict.findings if finding.kind != BENCHMARK_ERROR]
+    for finding in (*others, *errors[:_ERROR_LIMIT]):
         yield f"{finding.severity} {finding.kind}: {finding.message}"
         if finding.fix:
             yield f"  fix: {finding.fix}"
+    if len(errors) > _ERROR_LIMIT:
+        yield "and more of the benchmark's errors; --json gives them"
 
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:

@@ -40,7 +40,8 @@ def _reasons(counts: Counts | None) -> str:
 
 def workload_validation(evidence: Evidence) -> Check:
     analysis, output = evidence.thresholds, evidence.output
-    if not (analysis.output or analysis.validation):
+    outputs = evidence.record.plan.outputs
+    if not (analysis.output or analysis.validation or outputs):
         return not_applicable("the plan declares no validation")
     if output.fault:
         return Check("fail", output.fault)
@@ -53,6 +54,8 @@ def workload_validation(evidence: Evidence) -> Check:
         if output.validation is None:
             faults.append(f"nothing in the output matches {analysis.validation}")
         facts.append(f"the output says {output.validation!r}")
+    if outputs:
+        facts.append(f"{counted(len(outputs), 'output')} read to the end")
     return decided(faults, listed(facts))
 
 
@@ -70,6 +73,8 @@ def _stream_faults(runs: list[StreamRun]) -> Iterator[str]:
 
 def metrics_found(evidence: Evidence) -> Check:
     readings = {name: reading for name, reading in evidence.readings.items() if reading.declared}
+    if not readings and evidence.record.plan.outputs:
+        return Check("fail", "no output gave a metric")
     if not readings:
         return not_applicable("the plan declares no metrics")
     faults = (f"{name}: {reading.fault}" for name, reading in readings.items() if reading.fault)

@@ -9,6 +9,7 @@ from tracefleet_worker.parser.evidence import Evidence, Reading
 from tracefleet_worker.parser.metrics import (
     counters,
     formulas,
+    outputs,
     patterns,
     process,
     queries,
@@ -26,6 +27,7 @@ Source = Callable[[Evidence], Iterable[Reading]]
 SOURCES: tuple[Source, ...] = (
     patterns.read,
     queries.read,
+    outputs.read,
     stream.read,
     counters.read,
     traces.read,

@@ -12,8 +12,10 @@ from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.metrics import CCM, UMC
 from tracefleet_worker.parser.report.blocks import Block, Cell, Facts, Heading, Note, Table, Toned
 from tracefleet_worker.parser.report.measurements import counter_table, rate_charts, timeline
+from tracefleet_worker.parser.report.selection import foremost
 
 _GATE_ORDER = ("fail", "pass", "not_applicable")
+_METRIC_LIMIT, _FINDING_LIMIT = 200, 50
 
 
 def title_of(verdict: Verdict) -> str:
@@ -26,6 +28,8 @@ def content(verdict: Verdict, evidence: Evidence | None) -> Iterator[Block]:
     yield from _summary(verdict)
     if evidence and evidence.judgement:
         yield evidence.judgement
+    if evidence:
+        yield from _findings(evidence)
     yield from _metrics(verdict)
     if evidence:
         yield from timeline(evidence)
@@ -63,6 +67,17 @@ def _summary(verdict: Verdict) -> Iterator[Block]:
         yield from (Note(warning.code, warning.message, "warn") for warning in verdict.warnings)
 
 
+def _findings(evidence: Evidence) -> Iterator[Block]:
+    """The findings of the metrics' sources. A judged subject brings a section of its own."""
+    if evidence.findings:
+        yield Heading("Findings")
+    for finding in evidence.findings[:_FINDING_LIMIT]:
+        text = f"{finding.message}; {finding.fix}" if finding.fix else finding.message
+        yield Note(finding.kind, text, "bad" if finding.severity == "fault" else "warn")
+    if (rest := len(evidence.findings) - _FINDING_LIMIT) > 0:
+        yield Note("Not shown", f"{rest:,} more findings; the verdict has them")
+
+
 def _metrics(verdict: Verdict) -> Iterator[Block]:
     if not verdict.metrics:
         return
@@ -70,13 +85,15 @@ def _metrics(verdict: Verdict) -> Iterator[Block]:
     if not verdict.usable:
         yield Note("Not to be relied on", "the evidence of this run does not hold", "bad")
     rows: list[tuple[Cell, ...]] = []
-    for name, metric in verdict.metrics.items():
+    for name, metric in foremost(verdict.metrics, _METRIC_LIMIT).items():
         better = f"{metric.better} is better" if metric.better else ""
         remark = (
             Toned(better, "quiet") if metric.controlled else Toned(wording.UNCONTROLLED, "warn")
         )
         rows.append((name, wording.number(metric.value), metric.unit, remark))
     yield Table(("Metric", "Value", "Unit", "Remark"), rows, numeric=(1,))
+    if rest := len(verdict.metrics) - len(rows):
+        yield Note("Not shown", f"{rest:,} more metrics; the verdict has them all")
 
 
 def _limits(verdict: Verdict, evidence: Evidence) -> Iterator[Block]:

@@ -1,0 +1,3 @@
+import os
+
+collect_ignore = [] if os.environ.get("TRACEFLEET_CORPUS") else ["test_corpus.py"]

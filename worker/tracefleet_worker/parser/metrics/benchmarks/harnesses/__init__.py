@@ -1,0 +1,1 @@
+"""Readers of harnesses that time the user's own code or commands."""

@@ -1,0 +1,1 @@
+"""Readers of formats that any program may write."""

@@ -1,0 +1,1 @@
+"""Readers of clients that put a server or a network under load."""

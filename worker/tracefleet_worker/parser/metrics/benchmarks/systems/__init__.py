@@ -1,0 +1,1 @@
+"""Readers of benchmarks of a machine's processors, memory and disks."""

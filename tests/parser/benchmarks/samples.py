@@ -126,7 +126,30 @@ def flow(name, bandwidth, iops, mean, p99):
     return {f"{name}.read.{key}": value for key, value in values.items()}
 
 
+FILEIO = """sysbench 1.1.0
+Running the test with following options:
+Extra file open flags: (none)
+Throughput:
+         read:  IOPS=0.00 0.00 MiB/s (0.00 MB/s)
+         write: IOPS=64.00 1.00 MiB/s (1.05 MB/s)
+         fsync: IOPS=9.00
+Latency (ms):
+         95th percentile:                      0.00
+         sum:                                  9.50
+"""
+STREAMED = {
+    "start": {"connected": [], "test_start": {"protocol": "TCP"}},
+    "end": {"sum_sent": {}, "sum_received": {"bits_per_second": 8}},
+}
+
 SAMPLES = [
+    ("sysbench", FILEIO, {"fileio.writes": (64, "IOPS"), "fileio.write_bandwidth": (1, "MiB/s")}),
+    (
+        "iperf3",
+        "".join(json.dumps({"event": k, "data": v}) + "\n" for k, v in STREAMED.items()),
+        {"tcp.received": (8, "bit/s")},
+    ),
+    ("hyperfine", hyperfine(**{" cafe\u0301 \xa0x": [0]}), {"caf\xe9 x.time": (0.5, "s")}),
     (
         "babelstream",
         BABEL,

@@ -114,6 +114,20 @@ def test_go_keeps_a_list_of_cpus_apart(inspected):
     assert directed(found) == {"p.BenchmarkA.time": (8, "ns"), "p.BenchmarkA-4.time": (2, "ns")}
 
 
+def test_stress_ngs_other_metrics_are_the_same_in_text_and_yaml(inspected):
+    text = (
+        s.STRESS + "stress-ng: metrc: [7] vm 2.00 MB/sec read rate (harmonic mean of 1 instance)\n"
+    )
+    text += "stress-ng: metrc: [7] vm 5.00 % compression ratio\n"
+    yaml = "- stressor: vm\n  bogo-ops-per-second-real-time: 30\n  mbsec-read-rate: 2\n"
+    yaml += "  -compression-ratio: 5\n...\n"
+    found = inspected(yaml)
+
+    assert directed(found)["vm.mbsec_read_rate"] == (2**21, "B/s")
+    assert len(found["metrics"]) == 3
+    assert found["metrics"].items() < inspected(text)["metrics"].items()
+
+
 def test_several_tools_and_repeated_runs_in_one_log(inspected):
     found = inspected(s.WRK + s.PGBENCH + s.WRK.replace("500.00", "700.00"))
 
@@ -129,6 +143,7 @@ def test_several_tools_and_repeated_runs_in_one_log(inspected):
         (lambda: gzip.compress(s.WRK.encode())[:-9], "cut short or damaged"),
         (lambda: '{"a":' * 100_000, "nested too deeply"),
         (lambda: "[{}" + ",{}" * 1_000_000 + "]", "opening brackets"),
+        (lambda: '{"a\n' * 100_000, "damaged at line"),
         (lambda: "\n" * 2_000_001, "2,000,000 lines"),
         (lambda: s.custom(*((f"b{n}", "s", 1) for n in range(20_001))), "20,000 metrics"),
         (lambda: s.custom(("a", "s", None)), "not a number"),

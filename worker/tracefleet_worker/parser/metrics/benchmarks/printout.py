@@ -17,6 +17,8 @@ from tracefleet_worker.parser.evidence.output_files import FILE_LIMIT
 
 # These bound memory, which a line or an empty object takes far more of than its bytes.
 LINES_LIMIT, CONTAINER_LIMIT = 2_000_000, 1_000_000
+# Placing an error takes a pass over the text.
+_DAMAGE_LIMIT = 100
 GZIP = b"\x1f\x8b"
 
 _JSON_START = re.compile(r'^[ \t]*(?=(?:\[\s{0,200})?\{\s{0,200}(?:"|\Z))', re.MULTILINE)
@@ -97,13 +99,15 @@ def _content(path: Path) -> bytes:
 
 def _split(text: str) -> Printout:
     printout, decoder, around = Printout(""), json.JSONDecoder(strict=False), []
-    kept = searched = 0
+    kept = searched = damaged = 0
     while start := _JSON_START.search(text, searched):
         try:
             document, searched = decoder.raw_decode(text, start.end())
         except json.JSONDecodeError as error:
             damage = f"its JSON is cut short or damaged at line {error.lineno:,}"
             printout.damage = printout.damage or damage
+            if (damaged := damaged + 1) > _DAMAGE_LIMIT:
+                raise InputError(printout.damage) from error
             printout.ends_in_json |= text.find("\n", error.pos, len(text) - 1) < 0
             printout.ends_in_json |= error.msg.startswith("Unterminated")
             searched = max(error.pos, start.end() + 1)

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.spec.syntax.fields import composed
 from tracefleet_worker.parser.evidence import Reading
 from tracefleet_worker.parser.metrics.quantities.units import COUNT, DATA, TIME, factor, unit_of
 
@@ -49,6 +50,7 @@ class Results:
 
     def add(self, part: str, figure: Figure, value: float | str, printed: str = "") -> None:
         """Add the metric `part.figure`. `printed` is the value's unit, if not the figure's."""
+        part = _tidied(part)
         name = ".".join(filter(None, (part, figure.name)))
         if not 0 < len(name) <= NAME_LIMIT:
             raise InputError(f"the name {name[:80]!r} is not of 1 to {NAME_LIMIT:,} characters")
@@ -68,7 +70,7 @@ class Results:
 
     def fail(self, part: str, why: str) -> None:
         """Report that one part failed. It gets no metric, even if it also has results."""
-        if part not in self._failed:
+        if (part := _tidied(part)) not in self._failed:
             self._failed.add(part)
             self.faults.append(f"{part}: {why}" if part else why)
 
@@ -114,6 +116,11 @@ def open_figure(name: str, printed: str) -> Figure:
     if unit.kind == DATA and not unit.per:
         return Figure(name, "B", open=True)
     return Figure(name, printed, open=True)
+
+
+def _tidied(part: str) -> str:
+    """The name as it would be in `Printout.text`, so that JSON and text agree."""
+    return composed(" ".join(part.split()))
 
 
 def _abbreviated(unit: str) -> str:

@@ -14,7 +14,7 @@ RATE = Figure("bogo_ops", "bogo ops/s", "higher")
 
 _PREFIX = r"^(?:stress-ng\S*: )?(?:[\d:.]+ )?(\w+): \[\d+\] "
 _ROW = rf"^([\w-]+) \d+(?: {NUMBER}){{3}} ({NUMBER})(?: {NUMBER})+$"
-_OTHER = rf"^([\w-]+) ({NUMBER}) ([A-Za-z].*?)(?: \((?:\w+ mean|average|total|max)\b[^()]*\))?$"
+_OTHER = rf"^([\w-]+) ({NUMBER}) ([A-Za-z%].*?)(?: \((?:\w+ mean|average|total|max)\b[^()]*\))?$"
 _STANDARD = re.compile(r"bogo-ops.*|(?:wall-clock|user|system)-time|cpu-usage-per-instance|max-rss")
 
 
@@ -87,7 +87,7 @@ def _add_other(results: Results, stressor: str, description: str, value: str) ->
     name = "_".join(re.sub(r"[^a-z0-9 -]", "", description.lower()).replace("-", " ").split())
     if time := re.match(r"(nano|micro|milli)sec(?:ond)?s?_", name):
         results.add(stressor, Figure(name, "ns", "lower"), value, time[1])
-    elif name.startswith("mb_per_sec"):
+    elif name.startswith(("mb_per_sec", "mbsec_")):
         results.add(stressor, Figure(name, "B/s", "higher"), value, "MiB/s")
     else:
         results.add(stressor, Figure(name, "1/s" if "per_sec" in name else ""), value)

@@ -37,7 +37,8 @@ def read(printout: Printout) -> Results | None:
         return None
     results = Results()
     for run in runs:
-        if first(r"^execution time \(avg/stddev\): ", run):
+        # In 1.1, fileio's report ends with the latencies.
+        if first(r"^execution time \(avg/stddev\): |^fsync: IOPS=(?s:.*)^sum: ", run):
             _add(results, run)
         else:
             results.incomplete = CUT_SHORT
@@ -56,10 +57,11 @@ def _add(results: Results, run: str) -> None:
     }
     events = first(r"^total number of events: (\d+)", run)
     seconds = first(rf"^(?:total time|time elapsed): ({NUMBER})s", run)
-    if not (events and seconds and int(events[1])):
+    if events and seconds and not found:
+        found[EVENTS] = int(events[1]) / float(seconds[1])
+    if not any(found.values()):
         results.fail(test, "no event was completed")
-        return
-    for figure, value in (found or {EVENTS: int(events[1]) / float(seconds[1])}).items():
+    for figure, value in found.items():
         # A direction that the test does not use is printed as 0.
         if value or test != "fileio":
             results.add(test, figure, value)

@@ -78,6 +78,10 @@ def log(run: str) -> str:
     return f"reports/{ids.job_of(run)[0]}/{run}.log"
 
 
+def profile(run: str) -> str:
+    return f"reports/{ids.job_of(run)[0]}/{run}.profile.json.zst"
+
+
 def index(batch: str) -> str:
     """A cache of the batch's verdicts, which may be deleted at any time."""
     return f"indexes/{batch}.jsonl.zst"

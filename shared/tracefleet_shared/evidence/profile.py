@@ -1,0 +1,43 @@
+"""A run's profile: where its samples fell. The parser derives it from a trace and its symbols."""
+
+from typing import NamedTuple, Self
+
+from pydantic import model_validator
+
+from tracefleet_shared.stored import Document
+
+# The name of all addresses of a module that lie in no symbol.
+UNKNOWN = "[unknown]"
+
+
+class Function(NamedTuple):
+    name: str
+    # A file's name without its folder, or one such as [kernel], [vdso] or [jit].
+    module: str
+
+
+class Stack(NamedTuple):
+    # Indexes into `Profile.functions`, from the root to the sampled function.
+    frames: tuple[int, ...]
+    samples: int
+    # The sum of the samples' periods.
+    weight: int
+
+
+class Profile(Document):
+    event: str
+    # What a weight counts: "ns" for a clock, else "events".
+    unit: str
+    # The trace covers the workload from exec to exit, so its weights are the run's totals.
+    whole_run: bool
+    # Without one, each stack has one frame.
+    call_graph: bool
+    functions: list[Function]
+    stacks: list[Stack]
+
+    @model_validator(mode="after")
+    def _frames_exist(self) -> Self:
+        known = len(self.functions)
+        if not all(s.frames and min(s.frames) >= 0 and max(s.frames) < known for s in self.stacks):
+            raise ValueError("a stack is empty, or names a function that is not listed")
+        return self

@@ -8,6 +8,10 @@ from tracefleet_shared.stored import Document
 
 # The name of all addresses of a module that lie in no symbol.
 UNKNOWN = "[unknown]"
+NO_PROFILE = (
+    "there is no profile, because perf was missing or not allowed to record on the host; install "
+    "perf there (Debian: linux-perf) and set kernel.perf_event_paranoid to 2 or less"
+)
 
 
 class Function(NamedTuple):
@@ -16,11 +20,23 @@ class Function(NamedTuple):
     module: str
 
 
+# Stands for the callers that were cut out of rare stacks, to bound a profile's size.
+CUT = Function("[callers cut]", "")
+
+
 class Stack(NamedTuple):
     # Indexes into `Profile.functions`, from the root to the sampled function.
     frames: tuple[int, ...]
     samples: int
     # The sum of the samples' periods.
+    weight: int
+
+
+class CutCaller(NamedTuple):
+    """What a function's total lacks in `Profile.stacks`, because it was cut out of some."""
+
+    function: int
+    samples: int
     weight: int
 
 
@@ -34,10 +50,14 @@ class Profile(Document):
     call_graph: bool
     functions: list[Function]
     stacks: list[Stack]
+    # Add these to the totals that the stacks give. Self counts need nothing added.
+    cut_callers: list[CutCaller] = []
 
     @model_validator(mode="after")
     def _frames_exist(self) -> Self:
         known = len(self.functions)
         if not all(s.frames and min(s.frames) >= 0 and max(s.frames) < known for s in self.stacks):
             raise ValueError("a stack is empty, or names a function that is not listed")
+        if not all(0 <= caller.function < known for caller in self.cut_callers):
+            raise ValueError("a cut caller is not listed")
         return self

@@ -14,11 +14,11 @@ from tracefleet_worker.parser.budget import CpuBudget
 from tracefleet_worker.parser.decoders import PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import ChannelSummary, Counters, StreamRun, Trace
 from tracefleet_worker.parser.decoders.lines import TEXT_LIMIT, read_lines
-from tracefleet_worker.parser.decoders.perf_data.header import MAGICS
 from tracefleet_worker.parser.decoders.stream import decode_lines
 from tracefleet_worker.parser.metrics.benchmarks import readers
 from tracefleet_worker.parser.metrics.benchmarks.printout import GZIP
 from tracefleet_worker.parser.metrics.benchmarks.results import Better
+from tracefleet_worker.perf_file.header import MAGICS
 
 Description = dict[str, Any]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.profile import Profile
 from tracefleet_shared.evidence.record import OUTPUT, STAGES, Process, RunRecord, StageRecord
 from tracefleet_shared.evidence.verdict import Finding, Judgement
 from tracefleet_shared.spec.analysis import AnalysisSpec
@@ -94,6 +95,8 @@ class Evidence:
     readings: dict[str, Reading] = field(default_factory=dict)
     # What sources of metrics found wrong with the subject. A fault makes the result `faulty`.
     findings: list[Finding] = field(default_factory=list)
+    # None unless perf sampled the run.
+    profile: Profile | None = None
 
     @property
     def is_controlled(self) -> bool:

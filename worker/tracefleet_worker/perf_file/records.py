@@ -10,11 +10,14 @@ import struct
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracefleet_shared.stored import DamagedError
-from tracefleet_worker.parser.decoders.tally import Numbers
+
+Numbers = NDArray[Any]
 
 BATCH_BYTES = 1 << 20
 TYPE_LIMIT = 128
@@ -41,6 +44,18 @@ class Batch:
         shape = len(self.data) - dtype.itemsize + 1
         unaligned: Numbers = np.ndarray(shape, dtype, self.data, strides=(1,))
         return unaligned[offsets]
+
+    def words(self, offsets: Numbers, count: int) -> Numbers:
+        """A row of `count` 64-bit numbers from each of these byte offsets."""
+        shape = len(self.data) - 8 * count + 1
+        rows: Numbers = np.ndarray(shape, f"V{8 * count}", self.data, strides=(1,))
+        return rows[offsets].view(self.order + "u8").reshape(-1, count)
+
+    def numbers(self, offsets: Numbers, at: int) -> Numbers:
+        """The 64-bit number `at` bytes into each of these records."""
+        if (self.sizes(offsets) < at + 8).any():
+            raise DamagedError("a record is too short for its type")
+        return self.field(offsets + at, "u8")
 
     def sizes(self, offsets: Numbers) -> Numbers:
         return self.field(offsets + 6, "u2")

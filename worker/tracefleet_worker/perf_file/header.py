@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from tracefleet_shared.stored import DamagedError
-from tracefleet_worker.parser.decoders.decoded import clock_name
 
 MAGICS = {b"PERFILE2": "<", b"2ELIFREP": ">"}
-EVENT_DESC = 12
+BUILD_ID, EVENT_DESC = 2, 12
 EVENT_LIMIT = 4096
 ID_LIMIT = 4 << 20
 
@@ -20,8 +19,13 @@ _FILE_HEADER = 104
 _SMALLEST_ATTR = 64
 _DIR_FORMAT = 24
 _NAMES_LIMIT = 32 << 20
+_BUILD_IDS_LIMIT = 4 << 20
 _CLOSING_WORDS = re.compile(rb"(?:\[ perf record: [ -~]{1,200} \]\n)+\Z")
-_USE_CLOCKID, _WRITE_BACKWARD = 25, 27
+_FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID, _WRITE_BACKWARD = 10, 18, 25, 27
+_READ, _CALLCHAIN = 1 << 4, 1 << 5
+_HAS_ID_SIZE = 1 << 15
+# cpu-clock and task-clock, by type and config.
+_CLOCK_EVENTS = {(1, 0), (1, 1)}
 # The fixed fields that start a sample, in order, with their bits in `sample_type`.
 _FIELDS = {
     "identifier": 16,
@@ -45,11 +49,31 @@ class Event:
     name: str
     # Where each fixed field is in a sample, in bytes.
     offsets: dict[str, int]
-    clock: str
+    # The id of the clock that times it; None for perf's own.
+    clock: int | None
     # Its ring buffer is dumped newest first.
     backward: bool
     # Packed 64-bit ids: one for each CPU or thread that it was opened on.
     ids: bytes
+    # What a sample weighs if it carries no period.
+    period: int
+    counts_nanoseconds: bool
+    call_graph: bool
+    # The form of the counters' values that follow a sample's fixed fields; None if none do.
+    read_format: int | None
+    # Its other records end with fields of a sample.
+    stamps_all: bool
+
+    @property
+    def fixed_size(self) -> int:
+        return 8 + 8 * len(self.offsets)
+
+    @property
+    def time_from_end(self) -> int:
+        """How many bytes before its end a record that is no sample has its time; 0 if none."""
+        if not (self.stamps_all and "time" in self.offsets):
+            return 0
+        return 8 * len(self.offsets.keys() & {"time", "id", "stream_id", "cpu", "identifier"})
 
 
 @dataclass
@@ -60,6 +84,8 @@ class Header:
     # None when the data goes on to the end of the file.
     data_size: int | None = None
     cut: str | None = None
+    # In hexadecimal, by path. `perf record -B` leaves them out.
+    build_ids: dict[str, str] = field(default_factory=dict)
     _id_bytes: int = 0
 
     def add_event(self, attr: bytes, ids: bytes) -> None:
@@ -68,15 +94,27 @@ class Header:
             raise DamagedError("an event's attributes have an impossible size")
         if len(self.events) == EVENT_LIMIT or self._id_bytes > 8 * ID_LIMIT:
             raise DamagedError(f"it has more than {EVENT_LIMIT:,} events or {ID_LIMIT:,} ids")
-        kind, _, config, _, sample_type = struct.unpack_from(self.order + "IIQQQ", attr)
+        kind, _, config, period, sample_type, form = struct.unpack_from(self.order + "II4Q", attr)
         present = [name for name, bit in _FIELDS.items() if sample_type >> bit & 1]
         offsets = {name: 8 * place for place, name in enumerate(present, 1)}
         generic = _GENERIC_NAMES.get(kind, ())
         name = generic[config] if config < len(generic) else f"type {kind} config {config:#x}"
-        clock = "perf's own clock"
+        clock = None
         if self._flag(attr, _USE_CLOCKID) and len(attr) >= 96:
-            clock = clock_name(struct.unpack_from(self.order + "i", attr, 92)[0])
-        self.events.append(Event(name, offsets, clock, self._flag(attr, _WRITE_BACKWARD), ids))
+            (clock,) = struct.unpack_from(self.order + "i", attr, 92)
+        event = Event(
+            name,
+            offsets,
+            clock,
+            backward=self._flag(attr, _WRITE_BACKWARD),
+            ids=ids,
+            period=1 if self._flag(attr, _FREQ) else period,
+            counts_nanoseconds=(kind, config) in _CLOCK_EVENTS,
+            call_graph=bool(sample_type & _CALLCHAIN),
+            read_format=form if sample_type & _READ else None,
+            stamps_all=self._flag(attr, _SAMPLE_ID_ALL),
+        )
+        self.events.append(event)
 
     def _flag(self, attr: bytes, bit: int) -> bool:
         # A big-endian compiler fills bit fields from the top of each byte.
@@ -97,6 +135,17 @@ class Header:
                 name = description[at : at + min(length, 200)].partition(b"\0")[0]
                 event.name = name.decode(errors="replace") or event.name
                 at += length + 8 * ids
+
+    def add_build_ids(self, table: bytes) -> None:
+        """Read the BUILD_ID feature, as far as it is whole."""
+        entry, at = struct.Struct(self.order + "4xHH4x20sB3x"), 0
+        while at + entry.size <= len(table):
+            misc, size, digits, length = entry.unpack_from(table, at)
+            if size <= entry.size:
+                return
+            path = os.fsdecode(table[at + entry.size : at + size].partition(b"\0")[0])
+            self.build_ids[path] = digits[: length if misc & _HAS_ID_SIZE else None].hex()
+            at += size
 
 
 def read_header(file: BinaryIO) -> Header:
@@ -173,3 +222,5 @@ def _read_sections(sections: _Sections, head: bytes, header: Header) -> None:
         sections.check(offset, size)
         if feature == EVENT_DESC and size <= _NAMES_LIMIT:
             header.name_events(sections.read(offset, size, _NAMES_LIMIT))
+        elif feature == BUILD_ID and size <= _BUILD_IDS_LIMIT:
+            header.add_build_ids(sections.read(offset, size, _BUILD_IDS_LIMIT))

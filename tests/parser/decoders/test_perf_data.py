@@ -13,8 +13,8 @@ from tests.harness.machine import need, skip_or_fail
 from tests.parser.perf_files import CALLCHAIN, CPU, ID, IDENTIFIER, IP, TIME, USUAL, PerfFile
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.parser.decoders.perf_data import decoder as perf_data
-from tracefleet_worker.parser.decoders.perf_data import records as perf_records
 from tracefleet_worker.parser.inspection import inspect
+from tracefleet_worker.perf_file import records as perf_records
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 BUSY = [sys.executable, "-c", "bytearray(30_000_000); sum(range(2_000_000))"]

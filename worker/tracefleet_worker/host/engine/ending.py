@@ -1,4 +1,4 @@
-"""Ends a run: decides its outcome, removes its work folder and seals it."""
+"""Ends a run: decides its outcome, adds its symbols, removes its work folder and seals it."""
 
 import errno
 import traceback
@@ -10,6 +10,7 @@ from tracefleet_shared.durable import sync
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.evidence.record import EVENTS, OUTPUT, Cause, Outcome
 from tracefleet_shared.spec.syntax.units import show_size
+from tracefleet_worker.host.engine.collectors.symbols import add_symbols
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.recovery import quarantine
 from tracefleet_worker.host.engine.run_state import Run
@@ -52,6 +53,8 @@ def finish(run: Run, error: Exception | None) -> None:
         # An engine that was told to stop seals at once, even in another local host's window.
         with suppress(RunEnded):
             quiet.enter_context(host.state.window.closed(host.loop.lock))
+        if not run.used_up:
+            add_symbols(run)
         run.seal = _seal(run, SealingDeadline(run.plan.workload.timeout, host.loop.check))
     if not faults:
         run.journal.end()

@@ -44,6 +44,8 @@ class Source:
     name: str
     events: list[CountedEvent] = field(default_factory=list)
     params: dict[str, str] = field(default_factory=dict)
+    # perf can record the build id of each file as it is mapped.
+    build_ids: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,8 @@ def _source(config: HostConfig, stage: Stage) -> Source:
         return Source("procfs", events)
     if stage.events and (problem := perf_probe.events_problem(config, stage, events)):
         raise UnfitError(f"the stage {stage.name} cannot be recorded: {problem}")
-    return Source("perf", events)
+    build_ids = stage.collector == "trace" and perf_probe.records_build_ids(config)
+    return Source("perf", events, build_ids=build_ids)
 
 
 def _event(config: HostConfig, name: str) -> CountedEvent:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, Cause
 from tracefleet_worker.host.engine.collectors.stages import Stages
+from tracefleet_worker.host.engine.collectors.symbols import note_before
 from tracefleet_worker.host.engine.directory import run_directory
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.lease import machine, measured_window
@@ -27,6 +28,7 @@ def execute(host: Host, request: Request, who: Holder) -> Run:
         cleared = preflight(host.config, host.state, plan)
         with run_directory(host, request, cleared) as run:
             with outside_windows:
+                note_before(run)
                 prepare(run)
                 workload = Program(run, "workload", plan.workload, WORKLOAD_LOG)
                 load = Program(run, "load", plan.load, LOAD_LOG) if plan.load else None

@@ -16,6 +16,7 @@ from tracefleet_worker.host.engine.sealing import sealer
 from tracefleet_worker.host.engine.sealing.removal import is_folder
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.disk import Room
+from tracefleet_worker.host.symbols.request import Before
 
 # From SIGTERM to SIGKILL, for what is still alive when a run is over.
 _GRACE = 0.5
@@ -41,6 +42,8 @@ class Run:
     # Whatever could not be restored; any entry quarantines the host.
     unrestored: list[str] = field(default_factory=list)
     survivors: list[int] = field(default_factory=list)
+    # Noted only for a run that will need symbols.
+    before: Before | None = None
     # The digest of SHA256SUMS, once there is one.
     seal: str = ""
 

@@ -180,11 +180,12 @@ class PerfRecord(_Perf):
 
     def options(self) -> list[str]:
         rate = ["-F", str(self.stage.frequency or _DEFAULT_FREQUENCY)]
-        # Build ids and BPF events would cost most of a second at the end.
+        # A table of build ids and BPF events would cost most of a second at the end.
         lean = ["-B", "-N", "--no-bpf-event"]
         stamps = ["-k", "CLOCK_MONOTONIC_RAW", "--sample-cpu"]
         stacks = ["-g"] if self.stage.call_graph else []
-        return ["record", *rate, *lean, *stamps, *stacks, "-o", "perf.data"]
+        ids = ["--buildid-mmap"] if self.source.build_ids else []
+        return ["record", *rate, *lean, *ids, *stamps, *stacks, "-o", "perf.data"]
 
     def target(self, tasks: set[Task]) -> list[str]:
         # perf record passes over a process's threads that end, and with -t it inherits nothing.

@@ -79,6 +79,11 @@ def events_problem(config: HostConfig, stage: Stage, events: list[CountedEvent])
     return None
 
 
+def records_build_ids(config: HostConfig) -> bool:
+    """Whether --buildid-mmap works. It needs 5.12 of both perf and Linux, and perf checks both."""
+    return _ask(config, "record", "--buildid-mmap", "--dry-run")[0]
+
+
 def identify(config: HostConfig) -> ToolRecord:
     works, output = _ask(config, "version")
     version = output.strip().removeprefix("perf version ") if works else None

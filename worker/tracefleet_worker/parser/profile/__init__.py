@@ -1,0 +1,1 @@
+"""Makes a run's profile from its traces and its sealed symbols."""

@@ -21,7 +21,10 @@ LINES_LIMIT, CONTAINER_LIMIT = 2_000_000, 1_000_000
 _DAMAGE_LIMIT = 100
 GZIP = b"\x1f\x8b"
 
-_JSON_START = re.compile(r'^[ \t]*(?=(?:\[\s{0,200})?\{\s{0,200}(?:"|\Z))', re.MULTILINE)
+# fio may leave a message unfinished before its report.
+_JSON_START = re.compile(
+    r'^[ \t]*(?=(?:\[\s{0,200})?\{\s{0,200}(?:"|\Z))|(?=\{\s{0,9}"fio version")', re.MULTILINE
+)
 
 
 @dataclass

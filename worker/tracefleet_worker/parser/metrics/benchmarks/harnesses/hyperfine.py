@@ -10,7 +10,8 @@ TIME = Figure("time", "s", "lower")
 USER_TIME, SYSTEM_TIME = Figure("user_time", "s"), Figure("system_time", "s")
 
 _HEADING = r"Benchmark #?\d+: "
-_TIMES = rf"^Time \((?:mean|abs)[^)]*\): ({NUMBER}) (\S+)"
+# With --show-output, the command's last line may run into this one.
+_TIMES = rf"Time \((?:mean|abs)[^)\n]{{0,9}}\): ({NUMBER}) (\S+)"
 _CPU_TIMES = rf"\[User: ({NUMBER}) (\S+), System: ({NUMBER}) (\S+)\]"
 _ABORTED = r"^Error: (?:Command terminated|The \w+ command terminated|Failed to run command).*"
 

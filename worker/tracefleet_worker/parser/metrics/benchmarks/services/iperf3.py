@@ -16,6 +16,8 @@ JITTER, LOST = Figure("jitter", "ms", "lower"), Figure("lost", "%", "lower")
 RETRANSMITS = Figure("retransmits", "")
 
 _ERROR = r"^iperf3: (?:error|interrupt) - .*"
+# What --timestamps and --title put before a line.
+_LEAD = r"^.{1,200}? (?=\[ ?(?:\d+|SUM|ID)\][ \[]|Connecting to host |iperf Done|Server output:)"
 _HEADER = r"^\[ ID\](?:\[Role\])? Interval Transfer (?:Bitrate|Bandwidth).*"
 _ROW = (
     r"^\[ ?(?P<id>\d+|SUM)\](?:\[(?P<role>[TR]X-[CS])\])? [\d.]+- ?[\d.]+ sec [\d.]+ \w+ "
@@ -36,7 +38,8 @@ def read(printout: Printout) -> Results | None:
     if not (documents or error or is_text):
         return None
     if is_text and not documents:
-        for section in printout.sections("Connecting to host ") or [printout.text]:
+        text = re.sub(_LEAD, "", printout.text, flags=re.MULTILINE)
+        for section in Printout(text).sections("Connecting to host ") or [text]:
             _add_section(results, section.partition("Server output:")[0])
     if error:
         results.invalid = error[0]
@@ -89,7 +92,7 @@ def _add_section(results: Results, section: str) -> None:
         if len(own) > 1 and end["id"] != "SUM":
             results.incomplete = f"{CUT_SHORT}: the streams' sum is missing"
         sender = next(row for row in rows if (row["id"], row["role"]) == (end["id"], role))
-        sent, got = (converted(row["rate"], row["unit"], "bit/s") for row in (sender, end))
+        sent, got = _rate(sender), _rate(end)
         part = ("udp" if end["jitter"] else "tcp") + "_reverse" * (role in ("RX-C", "TX-S"))
         if end["jitter"]:
             lost = 100 * int(end["lost"]) / max(int(end["total"]), 1)
@@ -98,6 +101,11 @@ def _add_section(results: Results, section: str) -> None:
         _add_received(results, part, got)
         if sender["retransmits"]:
             results.add(part, RETRANSMITS, sender["retransmits"])
+
+
+def _rate(row: re.Match[str]) -> float:
+    """In bit/s. Prefixes are decimal for bits, and binary for bytes."""
+    return converted(row["rate"], re.sub(r"(?<=[KMGT])Bytes", "iB", row["unit"]), "bit/s")
 
 
 def _add_udp(

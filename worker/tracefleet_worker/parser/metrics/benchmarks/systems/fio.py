@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tracefleet_shared.errors import InputError
 from tracefleet_worker.parser.metrics.benchmarks.printout import Printout, every, first
 from tracefleet_worker.parser.metrics.benchmarks.results import (
     CUT_SHORT,
@@ -20,6 +21,8 @@ MEAN, P99 = Figure("clat_mean", "ns", "lower"), Figure("clat_p99", "ns", "lower"
 _DIRECTIONS = ("read", "write", "trim", "mixed")
 _JOB = r"(.+): \(groupid=(\d+), jobs=\d+\): err= ?(\d+)"
 _DIRECTION = r"(?:read|write|trim|mixed) ?: (?:IOPS|io)="
+# With unified_rw_reporting=both, fio 3.33 prints this whatever was done.
+_EMPTY = "mixed: IOPS=0, BW=0 "
 _RATES = (
     r"(read|write|trim|mixed) ?: (?:IOPS=(?P<iops>[\d.]+[kM]?), BW=(?P<bw>[\d.]+)(?P<unit>\w+/s)"
     r"|io=.*?, bw= ?(?P<old_bw>[\d.]+) ?(?P<old_unit>[KMG]?)i?B/s, iops= ?(?P<old_iops>\d+[KM]?))"
@@ -72,9 +75,20 @@ def read(printout: Printout) -> Results | None:
     # A job that cannot start has no section of its own.
     if not results.faults:
         results.faults += [line[0] for line in every(r"^fio: pid=\d+, (?:err=|got sig).*", text)]
+    if not (results.faults or documents):
+        results.faults += _unreported(text)
     if ended := first(r"fio: terminating on signal \d+", text):
         results.invalid = ended[0]
     return results
+
+
+def _unreported(text: str) -> Iterator[str]:
+    """A fault if fio complained and left jobs out. With no complaint, they may have stats=0."""
+    counts = every(r"^Starting (\d+) (?:threads? and (\d+) )?(?:thread|process)", text)
+    started = sum(int(count[1]) + int(count[2] or 0) for count in counts)
+    reported = sum(int(job[1]) for job in every(r"\(groupid=\d+, jobs=(\d+)\)", text))
+    if reported < started and (complaint := first(r"^fio: (.*)", text)):
+        yield f"{started - reported} of {started} jobs gave no report: {complaint[1]}"
 
 
 def _by_name(jobs: list[_Job]) -> dict[str, list[_Job]]:
@@ -126,13 +140,16 @@ def _json_flow(direction: str, flow: dict[str, Any]) -> _Flow:
 def _text_jobs(report: str) -> Iterator[_Job]:
     for section in Printout(report).sections(_JOB):
         if heading := re.match(_JOB, section):
-            flows = [_text_flow(flow) for flow in Printout(section).sections(_DIRECTION)]
+            texts = Printout(section).sections(_DIRECTION)
+            flows = [_text_flow(text) for text in texts if not text.startswith(_EMPTY)]
             yield _Job(heading[1], int(heading[2]), int(heading[3]), flows)
 
 
 def _text_flow(text: str) -> _Flow:
     if not (rates := re.match(_RATES, text)):
         raise ValueError(f"no rates in {text.splitlines()[0]!r}")
+    if coarse := re.search(r"IOPS=\d[kM]|BW=\d[kKMGT]\S+", rates[0]):
+        raise InputError(f"{coarse[0]} has one digit; raise significant_figures, or write JSON")
     # Version 2 writes KB for KiB.
     old_unit = f"{rates['old_unit']}iB/s" if rates["old_unit"] else ""
     bandwidth = converted(rates["bw"] or rates["old_bw"], rates["unit"] or old_unit, "B/s")

@@ -15,6 +15,9 @@ RATE = Figure("bogo_ops", "bogo ops/s", "higher")
 _PREFIX = r"^(?:stress-ng\S*: )?(?:[\d:.]+ )?(\w+): \[\d+\] "
 _ROW = rf"^([\w-]+) \d+(?: {NUMBER}){{3}} ({NUMBER})(?: {NUMBER})+$"
 _OTHER = rf"^([\w-]+) ({NUMBER}) ([A-Za-z%].*?)(?: \((?:\w+ mean|average|total|max)\b[^()]*\))?$"
+# "pec" is stress-ng's own misspelling.
+_DATA_RATE = re.compile(r"(?:^|_)([kmg])b(?:sec|_(?:\w+_)?pe[rc]_sec)")
+_MILLIONS = re.compile(r"(?:^|_)(?:million|mflops?|mfp_ops)_(?:\w+_)?per_sec")
 _STANDARD = re.compile(r"bogo-ops.*|(?:wall-clock|user|system)-time|cpu-usage-per-instance|max-rss")
 
 
@@ -87,7 +90,9 @@ def _add_other(results: Results, stressor: str, description: str, value: str) ->
     name = "_".join(re.sub(r"[^a-z0-9 -]", "", description.lower()).replace("-", " ").split())
     if time := re.match(r"(nano|micro|milli)sec(?:ond)?s?_", name):
         results.add(stressor, Figure(name, "ns", "lower"), value, time[1])
-    elif name.startswith(("mb_per_sec", "mbsec_")):
-        results.add(stressor, Figure(name, "B/s", "higher"), value, "MiB/s")
+    elif size := _DATA_RATE.search(name):
+        results.add(stressor, Figure(name, "B/s", "higher"), value, f"{size[1].upper()}iB/s")
+    elif _MILLIONS.search(name):
+        results.add(stressor, Figure(name, "1/s"), value, "M/s")
     else:
         results.add(stressor, Figure(name, "1/s" if "per_sec" in name else ""), value)

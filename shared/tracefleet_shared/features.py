@@ -22,6 +22,9 @@ class Feature(StrEnum):
     METRIC_SOURCES = "metric-sources"
     EXPECTATIONS = "expectations"
     WHOLE_RUN_STAGES = "whole-run-stages"
+    WARMUP = "warmup"
+    COOLDOWN = "cooldown"
+    UNTIL_CLEAR = "until-clear"
 
 
 @dataclass(frozen=True)

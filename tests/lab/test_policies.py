@@ -84,12 +84,11 @@ def test_each_role_can_write_what_it_must_and_no_more(s3_fleet, key_for, monkeyp
     wanted = {
         "host": {layout.bundle(run), layout.commit(run)},
         "parser": {layout.verdict(job), *judged},
-        "controller": {layout.verdict(job), layout.index(batch)},
+        "controller": {layout.verdict(job), layout.index(batch), *listed},
         "reader": set(),
     }
     wanted["operator"] = {
         layout.input_archive("a"),
-        *listed,
         *wanted["host"],
         *wanted["controller"],
     }

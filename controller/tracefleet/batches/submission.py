@@ -68,6 +68,10 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
         hosts=spec.hosts,
         template=file.template,
         content=content,
+        warmup=spec.warmup,
+        cooldown=spec.cooldown or 0.0,
+        baseline=file.baseline,
+        order=spec.order,
         **spec.model_dump(
             include={"repeats", "paired", "priority", "deadline", "max_attempts", "labels"}
         ),

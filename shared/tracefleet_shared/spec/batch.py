@@ -5,14 +5,16 @@ import os
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice, product
+from itertools import cycle, groupby, islice, product
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, WrapValidator
 
+from tracefleet_shared import features
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
+from tracefleet_shared.features import Feature, added
+from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest, Order
 from tracefleet_shared.spec.syntax.fields import Scalar, Spec, Title, Word
 from tracefleet_shared.spec.syntax.reading import Location, fault_at, read_toml, validated
 from tracefleet_shared.spec.syntax.units import Duration
@@ -59,6 +61,11 @@ class BatchSpec(Spec):
     cases: list[dict[str, Any]] = []
     exclude: list[Annotated[dict[str, Any], Field(min_length=1)]] = []
     hosts: HostChoice = HostChoice.model_construct()
+    # None of these is written at its default, so a `--key` goes on naming the same batch.
+    warmup: Annotated[int, Field(ge=0, le=100)] = added(Feature.WARMUP, 0)
+    cooldown: Duration | None = added(Feature.COOLDOWN, None)
+    baseline: dict[str, Any] = Field(default={}, exclude_if=lambda value: not value)
+    order: Order = Field(default="shuffled", exclude_if=lambda value: value == "shuffled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +97,8 @@ def written_cases(manifest: Manifest, jobs: Sequence[Job]) -> list[Values] | Non
     rounds = [[job.params for job in group] for _, group in islice(grouped, _CHECKED_ROUNDS)]
     if not rounds:
         return None
+    if manifest.order == "written":
+        return rounds[0]
     orders = list(islice(_shuffles(manifest.seed, len(rounds[0])), len(rounds)))
     by_place = dict(zip(orders[0], rounds[0], strict=True))
     if rounds == [[by_place[place] for place in order] for order in orders]:
@@ -122,6 +131,7 @@ class BatchFile:
         given = [file.complete(values) for values in self._values(axes, file.accept_set(overrides))]
         self.template = file.template()
         self.cases = self._planned(given)
+        self.baseline = self._baseline()
 
     def _template(self, given: str | dict[str, Any]) -> TemplateFile:
         if isinstance(given, dict):
@@ -168,13 +178,25 @@ class BatchFile:
             excluded.setdefault(tuple(values), set()).add(tuple(values.values()))
         return excluded
 
+    def _baseline(self) -> Values:
+        if len(self.spec.baseline) > 1:
+            raise self._fault(["baseline"], "must name one parameter: the one that is compared")
+        baseline = self._table(self.spec.baseline, "baseline")
+        for name, value in baseline.items():
+            if all(case.params.get(name) != value for case in self.cases):
+                raise self._fault(["baseline", name], f"no case has the value {value!r}")
+        return baseline
+
     def _planned(self, given: list[Values]) -> list[Case]:
         planner, excluded, cases = Planner(self.template), self._exclusions(), []
+        asked = {Feature.WARMUP: self.spec.warmup, Feature.COOLDOWN: self.spec.cooldown}
+        common = features.as_needs(f for f in asked if asked[f])
         for accepted in given:
             values = planner.complete(accepted)
             if not any(tuple(map(values.get, names)) in rows for names, rows in excluded.items()):
                 plan = planner.plan(values)
-                cases.append(Case(values, plan.digest, tuple(sorted(plan.needs | planner.needs))))
+                needs = plan.needs | planner.needs | common
+                cases.append(Case(values, plan.digest, tuple(sorted(needs))))
         if not cases:
             raise self._fault(["exclude"], "leaves no case to run")
         return cases
@@ -189,7 +211,8 @@ class BatchFile:
         With `hosts`, the whole batch goes to each of them.
         """
         check_size(self.source, len(self.cases) * self.spec.repeats * max(len(hosts), 1))
-        orders, jobs = _shuffles(seed, len(self.cases)), list[Job]()
+        places, jobs = list(range(len(self.cases))), list[Job]()
+        orders = cycle([places]) if self.spec.order == "written" else _shuffles(seed, len(places))
         # A paired group needs one host that can run all of it.
         together = self.needs if self.spec.paired else None
         for host, repeat in product(hosts or [""], range(1, self.spec.repeats + 1)):

@@ -4,15 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.features import Feature, added
 from tracefleet_shared.spec.plan import Plan
 from tracefleet_shared.spec.syntax.fields import Name, Scalar, Spec
 from tracefleet_shared.spec.template import Planner, Template
-from tracefleet_shared.stored import DamagedError, Document
+from tracefleet_shared.stored import DamagedError, Document, Header, Part
+
+Order = Literal["shuffled", "written"]
 
 
 class HostChoice(Spec):
@@ -26,6 +29,15 @@ class HostChoice(Spec):
         return (not self.names or name in self.names) and set(self.tags) <= set(tags)
 
 
+class Until(Part):
+    """How far a batch may grow."""
+
+    # The repeats after which its comparisons are looked at. The first were submitted.
+    looks: list[int]
+    # The margin, as a fraction.
+    within: float
+
+
 # Not a model: a batch may have a million of these.
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -37,6 +49,8 @@ class Job:
     # The one host that may run it.
     host: str | None = None
     retry_of: int | None = None
+    # Which `extend` of its batch added it, counted from 1.
+    extension: int = 0
 
     def encode(self) -> bytes:
         return _adapter().dump_json(self, exclude_defaults=True)
@@ -61,7 +75,7 @@ class Manifest(Document):
     name: str
     operator: str
     submitted: datetime
-    # As submitted; `retry` adds more.
+    # As submitted; `retry`, `extend` and growth add more.
     jobs: int
     repeats: int = 1
     seed: int = 0
@@ -80,6 +94,28 @@ class Manifest(Document):
     content: str = ""
     # What its plans use that the first release lacks. Only a reader that fails looks at it.
     features: list[str] = []
+    until: Until | None = added(Feature.UNTIL_CLEAR, None)
+    warmup: int = added(Feature.WARMUP, 0)
+    # Seconds.
+    cooldown: float = added(Feature.COOLDOWN, 0.0)
+    # One parameter with its value. No host needs to know this or the order.
+    baseline: dict[str, Scalar] = Field(default={}, exclude_if=lambda value: not value)
+    order: Order = Field(default="shuffled", exclude_if=lambda value: value == "shuffled")
+
+    def model_post_init(self, _: object) -> None:
+        if self.until:
+            # The first release would take it for finished, and its intervals for a fixed batch's.
+            self.schema_version = max(self.schema_version, 2)
+
+    @classmethod
+    def _refuse_newer(cls, header: Header, what: str) -> None:
+        if header.schema_version == 2 and Feature.UNTIL_CLEAR in header.features:
+            header = Header(features=header.features)
+        super()._refuse_newer(header, what)
+
+    def _header(self) -> Header:
+        known = [Feature.UNTIL_CLEAR.value] if self.until else []
+        return Header(schema_version=self.schema_version, features=known)
 
     @classmethod
     def _decode_without(cls, keys: list[str], data: bytes | str, what: str) -> Self:

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them."""
+"""Durations, sizes and percentages as people write them."""
 
 import math
 import re
@@ -55,6 +55,14 @@ def size(value: object) -> int:
     return round(amount)
 
 
+def fraction(value: object) -> float:
+    # The sign is required: a bare 0.02 could mean either of two things.
+    text = unicodedata.normalize("NFKC", str(value)[:100]).strip()
+    if not (match := re.fullmatch(rf"({_NUMBER})\s*%", text)):
+        raise ValueError(f"{value!r} is not a percentage; write it as in 2% or 0.5%")
+    return float(match[1]) / 100
+
+
 def show_seconds(amount: float) -> str:
     if amount < 60:
         return f"{amount:.3g}s"
@@ -71,3 +79,4 @@ def show_size(amount: float) -> str:
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 Duration = Annotated[float, BeforeValidator(seconds), _NUMBER_OR_TEXT]
 Size = Annotated[int, BeforeValidator(size), _NUMBER_OR_TEXT]
+Percentage = Annotated[float, BeforeValidator(fraction), WithJsonSchema({"type": "string"})]

@@ -4,10 +4,13 @@ from typing import NamedTuple, Self
 
 from pydantic import model_validator
 
+from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.stored import Document
 
 # The name of all addresses of a module that lie in no symbol.
 UNKNOWN = "[unknown]"
+# The code of the warning that says why a traced run has no profile.
+PROFILE_FAILED = "profile_failed"
 NO_PROFILE = (
     "there is no profile, because perf was missing or not allowed to record on the host; install "
     "perf there (Debian: linux-perf) and set kernel.perf_event_paranoid to 2 or less"
@@ -61,3 +64,18 @@ class Profile(Document):
         if not all(0 <= caller.function < known for caller in self.cut_callers):
             raise ValueError("a cut caller is not listed")
         return self
+
+
+def why_no_profile(verdict: Verdict) -> str:
+    """One sentence for a run that has no profile: why, and how to get one."""
+    for warning in verdict.warnings:
+        if warning.code == PROFILE_FAILED:
+            return warning.message
+    if not verdict.usable:
+        return f"there is no profile: {verdict.reason or 'the job has no usable run'}"
+    if "procfs" in verdict.sources.values():
+        return NO_PROFILE
+    return (
+        "there is no profile, because perf took no samples; give the template a stage with "
+        'collector = "trace" and duration = "workload", and a workload that keeps a CPU busy'
+    )

@@ -112,7 +112,7 @@ def test_perfs_closing_words_in_a_pipe_are_no_damage(inspected):
 
 
 def test_compression_bomb_is_refused(inspected, monkeypatch):
-    monkeypatch.setattr(perf_data, "_FREE_EXPANSION", 0)
+    monkeypatch.setattr("tracefleet_worker.perf_file.data._FREE_EXPANSION", 0)
     perf = PerfFile().event()
     data = perf.record(3, bytes(60_000)) * 500
     assert "expands" in inspected(perf.whole(b"".join(compressed(perf, data, 81))))["problem"]

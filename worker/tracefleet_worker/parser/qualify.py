@@ -8,16 +8,18 @@ from pathlib import Path
 
 from tracefleet_shared import __version__, ids
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.evidence.profile import Profile
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
 from tracefleet_shared.evidence.seal import verify
 from tracefleet_shared.evidence.verdict import DefinedBy, Result, Verdict, VerdictWarning
 from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.text import one_line
-from tracefleet_worker.parser.evidence import Evidence, gather
+from tracefleet_worker.parser.evidence import Evidence, add_profile, gather
 from tracefleet_worker.parser.files import read_record
 from tracefleet_worker.parser.gates import apply_gates
 from tracefleet_worker.parser.metrics import add_readings, metrics_of
 from tracefleet_worker.parser.metrics.expectations import applicable, check_expectations
+from tracefleet_worker.parser.profile.request import ProfileRequest
 from tracefleet_worker.parser.report import html, markdown
 from tracefleet_worker.parser.report.content import content, title_of
 from tracefleet_worker.parser.warnings import warnings_of
@@ -32,6 +34,7 @@ class Qualification:
     verdict: Verdict
     markdown: str
     html: str
+    profile: Profile | None = None
 
 
 def qualify(
@@ -40,6 +43,7 @@ def qualify(
     seal: str | None = None,
     problem: str | None = None,
     definitions: Definitions | None = None,
+    profile: ProfileRequest | None = None,
 ) -> Qualification:
     """Judge a run, even a damaged one, and write nothing. Call it on the main thread.
 
@@ -64,6 +68,7 @@ def qualify(
         evidence = gather(run, record)
         add_readings(evidence)
         check_expectations(evidence)
+        add_profile(evidence, profile or ProfileRequest())
         return _reported(_analysed(verdict, evidence), evidence)
     except (OSError, MemoryError):
         raise
@@ -140,7 +145,10 @@ def _nothing_expected(evidence: Evidence) -> list[VerdictWarning]:
 
 def _reported(verdict: Verdict, evidence: Evidence | None) -> Qualification:
     title, blocks = title_of(verdict), list(content(verdict, evidence))
-    return Qualification(verdict, markdown.render(title, blocks), html.render(title, blocks))
+    profile = evidence.profile if evidence else None
+    return Qualification(
+        verdict, markdown.render(title, blocks), html.render(title, blocks), profile
+    )
 
 
 def _describe(verdict: Verdict, record: RunRecord) -> None:

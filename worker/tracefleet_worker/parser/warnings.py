@@ -27,7 +27,7 @@ _FEWEST_EVENTS = 10_000
 def warnings_of(evidence: Evidence) -> list[VerdictWarning]:
     finders = [_deviation, _drift, _counters, _noise, _uncontrolled, _assumed]
     finders += [_undecoded, _losses, _whole_run, _omitted]
-    return [warning for find in finders for warning in find(evidence)]
+    return [warning for find in finders for warning in find(evidence)] + evidence.profile_warnings
 
 
 def _warning(code: str, value: float | None, message: str) -> VerdictWarning:

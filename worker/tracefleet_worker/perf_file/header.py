@@ -46,6 +46,8 @@ _GENERIC_NAMES = {
 
 @dataclass
 class Event:
+    # Its place among the file's events.
+    index: int
     name: str
     # Where each fixed field is in a sample, in bytes.
     offsets: dict[str, int]
@@ -103,6 +105,7 @@ class Header:
         if self._flag(attr, _USE_CLOCKID) and len(attr) >= 96:
             (clock,) = struct.unpack_from(self.order + "i", attr, 92)
         event = Event(
+            len(self.events),
             name,
             offsets,
             clock,

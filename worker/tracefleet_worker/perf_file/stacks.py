@@ -17,8 +17,8 @@ from tracefleet_worker.perf_file.timeline import (
 
 # Gives a number to an offset in a module.
 Identify = Callable[[Module, int], int]
-# Takes an event's index, a stack of those numbers from the root down, its samples and its weight.
-Receive = Callable[[int, tuple[int, ...], int, int], None]
+# Takes an event, a stack of those numbers from the root down, its samples and its weight.
+Receive = Callable[[Event, tuple[int, ...], int, int], None]
 
 # Words from here up are no addresses: they tell whose frames follow.
 _MARKERS = (1 << 64) - 4095
@@ -45,25 +45,26 @@ def hits(path: Path) -> dict[Module, set[int]]:
 
 def read_stacks(
     path: Path, identify: Identify, receive: Receive, *, launcher: int | None = None
-) -> list[Event]:
-    """Hand every sample to `receive`, most of the equal ones together. Return the trace's events.
+) -> None:
+    """Hand every sample to `receive`, most of the equal ones together.
 
     The samples that the process `launcher` has before its first exec are left out.
     """
     timeline = read_timeline(path)
     with path.open("rb") as file:
         header = read_header(file)
-        resolver = _Resolver(timeline, identify, receive)
+        resolver = _Resolver(header.events, timeline, identify, receive)
         counter = ChainCounter(header, timeline, resolver.resolve, launcher)
         read_data(file, header, counter.add)
     counter.flush()
-    return header.events
 
 
 class _Resolver:
-    def __init__(self, timeline: Timeline, identify: Identify, receive: Receive) -> None:
+    def __init__(
+        self, events: list[Event], timeline: Timeline, identify: Identify, receive: Receive
+    ) -> None:
         self._changes, self._identify, self._receive = timeline.changes, identify, receive
-        self._spaces, self._pid = AddressSpaces(), -1
+        self._events, self._spaces, self._pid = events, AddressSpaces(), -1
         # The frames of the addresses that were seen, by mode.
         self._known: list[dict[int, int]] = [{} for _ in range(MODE + 1)]
 
@@ -80,7 +81,8 @@ class _Resolver:
             for chain in by_state[state]:
                 head, address, *callers = memoryview(chain).cast("Q").tolist()
                 frames = self._frames(head & MODE, address, callers)
-                self._receive(head % (1 << STATE_SHIFT) >> EVENT_SHIFT, frames, *chains[chain])
+                event = self._events[head % (1 << STATE_SHIFT) >> EVENT_SHIFT]
+                self._receive(event, frames, *chains[chain])
 
     def _frames(self, mode: int, sampled: int, chain: list[int]) -> tuple[int, ...]:
         frames, sampled_mode = [self._frame(mode, sampled)], mode

@@ -7,7 +7,7 @@ from typing import Literal
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.profile import Profile
 from tracefleet_shared.evidence.record import OUTPUT, STAGES, Process, RunRecord, StageRecord
-from tracefleet_shared.evidence.verdict import Finding, Judgement
+from tracefleet_shared.evidence.verdict import Finding, Judgement, VerdictWarning
 from tracefleet_shared.spec.analysis import AnalysisSpec
 from tracefleet_shared.spec.plan import Stage
 from tracefleet_worker.parser import subjects
@@ -15,9 +15,11 @@ from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 from tracefleet_worker.parser.decoders import OPAQUE, PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import Counters, Trace
 from tracefleet_worker.parser.evidence.counts import Counts, collected_counts, tool_counts
+from tracefleet_worker.parser.evidence.launch import workload_pid
 from tracefleet_worker.parser.evidence.output import Output, read_output
 from tracefleet_worker.parser.evidence.pauses import paused_seconds
 from tracefleet_worker.parser.files import files_below
+from tracefleet_worker.parser.profile.request import ProfileRequest
 
 # Files, channels and events that a run's decoders may give between them; it bounds the memory.
 SUMMARY_LIMIT = 32_768
@@ -97,6 +99,7 @@ class Evidence:
     findings: list[Finding] = field(default_factory=list)
     # None unless perf sampled the run.
     profile: Profile | None = None
+    profile_warnings: list[VerdictWarning] = field(default_factory=list)
 
     @property
     def is_controlled(self) -> bool:
@@ -132,6 +135,20 @@ def gather(run: Path, record: RunRecord) -> Evidence:
         except InputError as error:
             evidence.subject_fault = str(error).replace(f"{run}/", "")
     return evidence
+
+
+def add_profile(evidence: Evidence, request: ProfileRequest) -> None:
+    """Make the profile of the run's perf.data files, if any has samples."""
+    traced = [s for s in evidence.stages if s.decoder == "perf-data" and s.samples]
+    if traced:
+        # It brings NumPy, which most runs do without.
+        from tracefleet_worker.parser.profile.making import Sampled, make_profile
+
+        # Until its exec, the workload's process is still tracefleet's launcher.
+        pid = workload_pid(evidence.path)
+        stages = [Sampled(s.spec, s.traces, pid if s.spec.is_whole_run else None) for s in traced]
+        made = make_profile(evidence.path, evidence.record, stages, request)
+        evidence.profile, evidence.profile_warnings = made.profile, made.warnings
 
 
 def _decode_stage(

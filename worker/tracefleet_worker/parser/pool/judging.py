@@ -1,4 +1,4 @@
-"""From a bundle in the store to its verdict, its report and its log's tail in the store."""
+"""From a bundle in the store to its verdict, report, profile and log's tail in the store."""
 
 import signal
 from collections.abc import Iterator
@@ -12,8 +12,11 @@ from tracefleet_shared.evidence.verdict import DefinedBy, Verdict
 from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.store import RefusedError, Store, layout, runs
 from tracefleet_shared.store.definitions import read_definitions
+from tracefleet_shared.store.profiles import write_profile
 from tracefleet_shared.stored import NewerFormatError
 from tracefleet_worker.parser.pool import scratch
+from tracefleet_worker.parser.profile.cutting import for_storing
+from tracefleet_worker.parser.profile.request import ProfileRequest
 from tracefleet_worker.parser.qualify import Qualification, qualify
 
 # What a verdict takes from the ledger and the batch, whatever its bundle says.
@@ -57,7 +60,7 @@ def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
     try:
         definitions = _definitions(store, run)
         with scratch.scratch_folder() as folder, _cpu_limit(cpu_limit):
-            qualification = _qualify(store, run, given.seal, folder, definitions)
+            qualification = _qualify(store, run, given.seal, folder, definitions, cpu_limit)
             size = log_size(folder)
             tail = read_log(folder, max(size - TAIL_BYTES, 0), TAIL_BYTES)
     except _TimeIsUp:
@@ -71,6 +74,8 @@ def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
         raise UnreadableError(f"its bundle cannot be read: {str(error) or 'no memory'}") from error
     store.replace(layout.report(run), qualification.html.encode())
     store.replace(layout.log(run), tail)
+    if qualification.profile:
+        write_profile(store, run, for_storing(qualification.profile))
     known = {name: getattr(given, name) for name in _GIVEN}
     return qualification.verdict.model_copy(update=known | {"log_bytes": size})
 
@@ -83,7 +88,12 @@ def _definitions(store: Store, job_or_run: str) -> Definitions:
 
 
 def _qualify(
-    store: Store, run: str, seal: str | None, folder: Path, definitions: Definitions
+    store: Store,
+    run: str,
+    seal: str | None,
+    folder: Path,
+    definitions: Definitions,
+    cpu_limit: float,
 ) -> Qualification:
     problem = None
     try:
@@ -93,8 +103,10 @@ def _qualify(
         raise
     except InputError as error:
         problem = str(error)
+    # A profile that is slow to make must leave time for the verdict.
+    profile = ProfileRequest(cpu_seconds=cpu_limit / 2)
     try:
-        return qualify(folder, seal=seal, problem=problem, definitions=definitions)
+        return qualify(folder, seal=seal, problem=problem, definitions=definitions, profile=profile)
     except InputError as error:
         raise UnfitError(f"the batch's definitions do not fit this run: {error}") from error
 

@@ -1,4 +1,4 @@
-"""`pattern-trace`: qualifies a run, or decodes one loose file."""
+"""`pattern-trace`: qualifies a run, shows its profile, or decodes one loose file."""
 
 import os
 from collections.abc import Iterator
@@ -24,11 +24,11 @@ class _RunByDefault(click.Group):
 @click.group(
     cls=_RunByDefault,
     context_settings=console.CONTEXT,
-    subcommand_metavar="RUN | inspect FILE",
+    subcommand_metavar="RUN | profile RUN | inspect FILE",
 )
 @click.version_option(__version__)
 def pattern_trace() -> None:
-    """Qualify the run in the directory RUN, or decode one loose file.
+    """Qualify the run in the directory RUN, show its profile, or decode one loose file.
 
     `pattern-trace RUN` is short for `pattern-trace qualify RUN`.
     """
@@ -37,18 +37,26 @@ def pattern_trace() -> None:
 @pattern_trace.command(_DEFAULT)
 @click.argument("run", type=click.Path(path_type=Path))
 @click.option("--seal", metavar="DIGEST", help="The digest that SHA256SUMS must have.")
+@click.option(
+    "--template",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Judge it by this file's outputs, metrics and expectations, in place of its own.",
+)
 @console.json_option
-def qualify_run(run: Path, seal: str | None, as_json: bool) -> int:
+def qualify_run(run: Path, seal: str | None, template: Path | None, as_json: bool) -> int:
     """Check a run, print its verdict, and write its analysis/ folder.
 
     Exits 0 if the verdict is good, 1 if it is not, and 2 if RUN is no run.
     """
+    from tracefleet_shared.spec.definitions import Definitions
     from tracefleet_worker.cli.verdict_text import print_verdict
     from tracefleet_worker.parser.files import check_is_run
     from tracefleet_worker.parser.qualify import qualify, write_analysis
 
     check_is_run(run)
-    qualification = qualify(run, seal=_digest(seal))
+    definitions = Definitions.load(template) if template else None
+    qualification = qualify(run, seal=_digest(seal), definitions=definitions)
     if as_json:
         console.say_json(qualification.verdict.model_dump(mode="json"))
     else:

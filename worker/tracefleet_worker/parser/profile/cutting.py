@@ -6,6 +6,7 @@ the cut takes from each function's total is noted, so self and total counts stay
 
 import heapq
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from tracefleet_shared.evidence.profile import CUT, CutCaller, Function, Profile, Stack
@@ -111,23 +112,32 @@ def _branch(depth: int, stacks: list[Frames]) -> _Branch:
 
 def _branches(counts: dict[Frames, list[int]], room: int) -> list[_Branch]:
     """Open the call tree from its root, the heaviest branch first, for as long as there is room."""
-    done, waiting, opened = [], [(0, 0, _branch(0, list(counts)))], 0
+    done, waiting, turns = [], [(0, 0, _branch(0, list(counts)))], count(1)
     while waiting:
         depth, stacks, size = branch = heapq.heappop(waiting)[2]
         if len(stacks) == 1 and (extra := len(stacks[0]) - depth - 1) <= room:
             room -= max(extra, 0)
             done.append(branch._replace(depth=len(stacks[0])))
             continue
-        by_callee: dict[Frames, list[Frames]] = {}
-        for frames in stacks:
-            by_callee.setdefault(frames[depth : depth + 1], []).append(frames)
-        parts = [_branch(depth + 1, part) for part in by_callee.values()]
-        if (extra := sum(part.size for part in parts) - size) > room:
+        parts = _opened(branch, counts)
+        if (extra := sum(part.size for _, part in parts) - size) > room:
             done.append(branch)
             continue
         room -= extra
-        for part in parts:
-            opened += 1
-            weight = sum(counts[frames][1] for frames in part.stacks)
-            heapq.heappush(waiting, (-weight, opened, part))
+        for weight, part in parts:
+            heapq.heappush(waiting, (-weight, next(turns), part))
     return done
+
+
+def _opened(branch: _Branch, counts: dict[Frames, list[int]]) -> list[tuple[int, _Branch]]:
+    """A branch for each of its heavier callees and one for the rest, each with its priority."""
+    depth = branch.depth
+    by_callee: dict[Frames, list[Frames]] = {}
+    for frames in branch.stacks:
+        by_callee.setdefault(frames[depth : depth + 1], []).append(frames)
+    callees = [(sum(counts[frames][1] for frames in part), part) for part in by_callee.values()]
+    heavy = max(weight for weight, _ in callees) // 2
+    parts = [(weight, _branch(depth + 1, part)) for weight, part in callees if weight >= heavy]
+    if rest := [frames for weight, part in callees if weight < heavy for frames in part]:
+        parts.append((heavy, _branch(depth, rest)))
+    return parts

@@ -89,7 +89,9 @@ def theirs(shell, path):
     options = f"--stdio -q --no-children -g none -F sample,dso,sym -t \x01 --time {since},"
     report = shell.run("perf", "report", *trace, *options.split(" ")).stdout
     found = defaultdict(Counter)
-    for samples, dso, name in re.findall(r"^ *(\d+) *\x01(.*?) *\x01.*?\[.\] (.*?) *$", report, re.M):
+    for samples, dso, name in re.findall(
+        r"^ *(\d+) *\x01(.*?) *\x01.*?\[.\] (.*?) *$", report, re.M
+    ):
         module = "[jit]" if re.search(r"perf-\d+\.map|\[JIT\]", dso) else Path(dso).name
         is_address = re.fullmatch(r"0x[0-9a-f]+|0+", name)
         found[MODULES.get(module, module)][UNKNOWN if is_address else name] += int(samples)

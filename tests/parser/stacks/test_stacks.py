@@ -2,15 +2,18 @@
 
 import random
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from tests.parser.runs import Run, warnings
 from tests.parser.stacks.recordings import IN_USER, Recording, add_trace, by_module
 from tracefleet_shared.evidence.profile import UNKNOWN, Profile
+from tracefleet_shared.evidence.symbols import symbols_path
 from tracefleet_shared.stored import DamagedError
 from tracefleet_worker.parser.profile.request import ProfileRequest
 from tracefleet_worker.parser.qualify import qualify
+from tracefleet_worker.parser.report.content import content
 from tracefleet_worker.perf_file.stacks import hits
 
 A, B, KERNEL = 0x10000, 0x20000, 0xFFFFFFFF81000000
@@ -207,3 +210,21 @@ def test_damage_anywhere_gives_stacks_or_a_clear_error(tmp_path):
         with suppress(DamagedError):
             read += bool(hits(path))
     assert 100 < read < 1000
+
+
+def test_a_profile_that_cannot_be_drawn_is_a_warning(echo, monkeypatch):
+    def draw(verdict, evidence):
+        assert not evidence.profile
+        return content(verdict, evidence)
+
+    monkeypatch.setattr("tracefleet_worker.parser.qualify.content", draw)
+    verdict = add_trace(echo, busy(), duration="workload").verdict()
+    assert verdict.good
+    assert "cannot be drawn" in verdict.warnings[-1].message
+
+
+def test_damaged_symbols_leave_a_profile_by_module(echo):
+    echo.files[str(symbols_path(Path(), "trace"))] = b"damaged"
+    done = add_trace(echo, busy(), duration="workload").qualified()
+    assert (done.verdict.good, by_module(done.profile)) == (True, {"a;b.so": (30, 30)})
+    assert list(warnings(done.verdict)) == ["symbols_unreadable"]

@@ -3,12 +3,12 @@
 import os
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracefleet_shared import __version__, ids
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.profile import Profile
+from tracefleet_shared.evidence.profile import PROFILE_FAILED, Profile
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
 from tracefleet_shared.evidence.seal import verify
 from tracefleet_shared.evidence.verdict import DefinedBy, Result, Verdict, VerdictWarning
@@ -51,17 +51,40 @@ def qualify(
     be unpacked whole. An OSError is a fault of this machine, and says nothing of the run.
     `definitions` replace those of the run's plan; an InputError means that they do not fit it.
     """
+    verdict, evidence = assess(run, seal, problem, definitions, profile)
+    try:
+        return _reported(verdict, evidence)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        if evidence and evidence.profile:
+            message = one_line(f"there is no profile: it cannot be drawn: {error!r}")[:1000]
+            warnings = [*verdict.warnings, VerdictWarning(code=PROFILE_FAILED, message=message)]
+            with suppress(Exception):
+                warned = verdict.model_copy(update={"warnings": warnings})
+                return _reported(warned, replace(evidence, profile=None))
+        return _reported(_failed(verdict, error), None)
+
+
+def assess(
+    run: Path,
+    seal: str | None = None,
+    problem: str | None = None,
+    definitions: Definitions | None = None,
+    profile: ProfileRequest | None = None,
+) -> tuple[Verdict, Evidence | None]:
+    """As `qualify`, with no reports. There is no evidence if the run was not analysed."""
     verdict = _verified(run, seal, problem)
     verdict.definitions = DefinedBy.of(definitions) if definitions else None
     try:
         record = read_record(run)
     except InputError as error:
         verdict.reason = _integrity_fault(verdict) or one_line(str(error))
-        return _reported(verdict, None)
+        return verdict, None
     _describe(verdict, record)
     if verdict.integrity != "valid" or (verdict.capture != "succeeded" and not record.workload):
         verdict.reason = _integrity_fault(verdict) or _capture_fault(record)
-        return _reported(verdict, None)
+        return verdict, None
     if definitions:
         record = record.model_copy(update={"plan": definitions.applied_to(record.plan)})
     try:
@@ -69,14 +92,18 @@ def qualify(
         add_readings(evidence)
         check_expectations(evidence)
         add_profile(evidence, profile or ProfileRequest())
-        return _reported(_analysed(verdict, evidence), evidence)
+        return _analysed(verdict, evidence), evidence
     except (OSError, MemoryError):
         raise
     except Exception as error:
-        # A bug in the parser gives a verdict too, or the pool would retry the run for ever.
-        verdict.analysis = "unusable"
-        verdict.reason = one_line(f"the parser failed on this run: {error!r}")[:1000]
-        return _reported(verdict, None)
+        return _failed(verdict, error), None
+
+
+def _failed(verdict: Verdict, error: Exception) -> Verdict:
+    """A bug in the parser gives a verdict too, or the pool would retry the run for ever."""
+    verdict.analysis = "unusable"
+    verdict.reason = one_line(f"the parser failed on this run: {error!r}")[:1000]
+    return verdict
 
 
 def _verified(run: Path, seal: str | None, problem: str | None) -> Verdict:

@@ -23,6 +23,7 @@ from tracefleet_worker.perf_file.stacks import read_stacks
 
 # In fewer samples than this, the unknown share says little.
 _UNKNOWN_PERCENT, _FEWEST_UNKNOWN = 10, 20
+_SYMBOLS_UNREADABLE = "symbols_unreadable"
 
 
 class Sampled(NamedTuple):
@@ -102,7 +103,8 @@ class _Maker:
                 "cannot be added to it; `pattern-trace profile` takes --stage and --event"
             )
             self._warnings.append(_warning("profile_partial", len(self._left_out), message))
-        self._warn_of_unknown()
+        if not any(warning.code == _SYMBOLS_UNREADABLE for warning in self._warnings):
+            self._warn_of_unknown()
         stage, traces, _ = self._used[0]
         blank = Profile(
             event=event.name,
@@ -158,7 +160,7 @@ class _Maker:
             return read_symbols(self._run, stage)
         except InputError as error:
             message = f"the profile of {stage} is by module only: {error}"
-            self._warnings.append(_warning("symbols_unreadable", None, message))
+            self._warnings.append(_warning(_SYMBOLS_UNREADABLE, None, message))
             return None
 
     def _warn_of_unknown(self) -> None:

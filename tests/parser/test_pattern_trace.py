@@ -78,3 +78,16 @@ def test_inspect(tmp_path, command):
     found = json.loads(out)
     assert (status, found["format"], found["samples"]) == (1, "packets", 201)
     assert (found["lost"], found["complete"]) == (0, False)
+
+
+def test_a_template_replaces_the_runs_own_metrics(run, command, tmp_path):
+    (template := tmp_path / "t.toml").write_text(
+        "[metrics]\nhalf = { pattern = 'rate (\\d+)\\.5' }"
+    )
+    status, out, _ = command(run.sealed(), "--template", template, "--json")
+    verdict = json.loads(out)
+    assert (status, verdict["metrics"]["half"]["value"]) == (0, 12)
+    assert "rate" not in verdict["metrics"]
+    assert verdict["definitions"]["file"].endswith("t.toml")
+    status, _, err = command(run.path, "--template", tmp_path / "absent.toml")
+    assert (status, "absent.toml" in err) == (2, True)

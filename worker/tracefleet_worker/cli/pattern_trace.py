@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn
 import click
 
 from tracefleet_shared import __version__, console
-from tracefleet_shared.errors import InputError
+from tracefleet_shared.errors import InputError, TracefleetError
 from tracefleet_shared.text import counted, one_line
 
 _DEFAULT = "qualify"
@@ -75,6 +75,39 @@ def _digest(given: str | None) -> str | None:
     if len(digits) != 64 or digits.strip("0123456789abcdef"):
         raise InputError(f"--seal {given}: write it as sha256: and 64 hexadecimal digits")
     return f"sha256:{digits}"
+
+
+@pattern_trace.command("profile")
+@click.argument("run", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    type=click.Choice(["table", "json", "folded", "pprof", "speedscope", "html"]),
+    help="The default is table.",
+)
+@click.option("--stage", metavar="NAME", help="Of this trace stage alone.")
+@click.option("--event", metavar="NAME", help="Of this event, if several were sampled.")
+@console.json_option
+def profile_run(
+    run: Path, format: str | None, stage: str | None, event: str | None, as_json: bool
+) -> int:
+    """Show in which functions a run's samples fell.
+
+    Exits 0 if the run is usable and has a profile, 1 if not, and 2 if RUN is no run.
+    """
+    from tracefleet_shared.evidence.profile import why_no_profile
+    from tracefleet_worker.cli.profile_text import print_profile
+    from tracefleet_worker.parser.files import check_is_run
+    from tracefleet_worker.parser.profile.request import ProfileRequest
+    from tracefleet_worker.parser.qualify import assess
+
+    if as_json and format not in (None, "json"):
+        raise InputError(f"--json and --format {format} ask for different things; give one")
+    check_is_run(run)
+    verdict, evidence = assess(run, profile=ProfileRequest(stage, event))
+    if not (evidence and evidence.profile):
+        raise TracefleetError(why_no_profile(verdict))
+    print_profile(evidence.profile, verdict, "json" if as_json else format or "table")
+    return 0 if verdict.usable else 1
 
 
 @pattern_trace.command("inspect")

@@ -3,12 +3,12 @@
 import sys
 
 import click
-from tracefleet_shared.profiles import caption, export, function_counts, table_head, table_rows
 
 from tracefleet_shared import console
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.profile import Profile
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.profiles import caption, export, function_counts, table_head, table_rows
 from tracefleet_shared.text import counted, one_line
 
 _ROWS = 30

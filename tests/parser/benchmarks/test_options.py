@@ -121,3 +121,22 @@ def test_a_job_that_fios_text_leaves_out_is_a_fault(inspected):
     assert values(inspected(text.replace("jobs=1", "jobs=2")))
     # stats=0 leaves a job out too, with no complaint.
     assert values(inspected(text.replace("fio: file creation disallowed\n", "")))
+
+
+def test_a_hyphen_in_stress_ngs_wording_gives_the_yamls_name(inspected):
+    text = s.STRESS + "stress-ng: metrc: [7] vm 2.00 Mfp-ops per sec, float add\n"
+    yaml = "- stressor: vm\n  bogo-ops-per-second-real-time: 30\n"
+    yaml += "  mfpops-per-sec-float-add: 2\n...\n"
+
+    for printed in (text, yaml):
+        assert values(inspected(printed))["vm.mfpops_per_sec_float_add"] == 2e6
+
+
+@pytest.mark.parametrize(
+    ("printed", "value", "unit"),
+    [("ms/iter", 0.002, "s"), ("ms/MB", 2, "ms/MB"), ("ms/kop", 2, "ms/kop"), ("ms/s", 2, "ms/s")],
+)
+def test_a_time_for_more_than_one_of_something_keeps_its_unit(inspected, printed, value, unit):
+    metric = inspected(s.custom(("a", printed, 2)))["metrics"]["a"]
+
+    assert (metric["value"], metric["unit"], metric["better"]) == (value, unit, "lower")

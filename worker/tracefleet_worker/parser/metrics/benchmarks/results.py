@@ -10,7 +10,14 @@ from typing import Literal, NamedTuple
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.syntax.fields import composed
 from tracefleet_worker.parser.evidence import Reading
-from tracefleet_worker.parser.metrics.quantities.units import COUNT, DATA, TIME, factor, unit_of
+from tracefleet_worker.parser.metrics.quantities.units import (
+    COUNT,
+    DATA,
+    ONE,
+    TIME,
+    factor,
+    unit_of,
+)
 
 METRIC_LIMIT, NAME_LIMIT = 20_000, 1_000
 TOO_MANY = f"it gives more than the limit of {METRIC_LIMIT:,} metrics"
@@ -107,7 +114,9 @@ def open_figure(name: str, printed: str) -> Figure:
     if not unit:
         return Figure(name, printed, open=True)
     if unit.kind == TIME:
-        return Figure(name, "s", "lower", open=True)
+        # As plain seconds, "ms/kB" and "ms/MB" would pass for the same unit.
+        is_plain = unit.per in (None, ONE)
+        return Figure(name, "s" if is_plain else printed, "lower", open=True)
     if unit.per and unit.per.kind == TIME and unit.kind in (DATA, COUNT):
         counted, *per = re.split("/| per ", _abbreviated(printed).removeprefix(unit.prefix))
         # "tps" and "Hz" are rates as they stand.

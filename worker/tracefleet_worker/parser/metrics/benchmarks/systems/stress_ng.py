@@ -17,7 +17,7 @@ _ROW = rf"^([\w-]+) \d+(?: {NUMBER}){{3}} ({NUMBER})(?: {NUMBER})+$"
 _OTHER = rf"^([\w-]+) ({NUMBER}) ([A-Za-z%].*?)(?: \((?:\w+ mean|average|total|max)\b[^()]*\))?$"
 # "pec" is stress-ng's own misspelling.
 _DATA_RATE = re.compile(r"(?:^|_)([kmg])b(?:sec|_(?:\w+_)?pe[rc]_sec)")
-_MILLIONS = re.compile(r"(?:^|_)(?:million|mflops?|mfp_ops)_(?:\w+_)?per_sec")
+_MILLIONS = re.compile(r"(?:^|_)(?:million|mflops?|mfpops)_(?:\w+_)?per_sec")
 _STANDARD = re.compile(r"bogo-ops.*|(?:wall-clock|user|system)-time|cpu-usage-per-instance|max-rss")
 
 
@@ -46,7 +46,8 @@ def _add_text(results: Results, printed: str) -> None:
             results.add(_stressor(row[1]), RATE, row[2])
     for other in every(_OTHER, text):
         if _stressor(other[1]) in stressors - skipped:
-            _add_other(results, _stressor(other[1]), other[3], other[2])
+            # The YAML drops the wording's own hyphens, and writes its spaces as hyphens.
+            _add_other(results, _stressor(other[1]), other[3].replace("-", ""), other[2])
     for line in every(rf"{_PREFIX}(?:stress-ng-)?([\w-]+):? (.*)", printed):
         if line[1] in ("fail", "error") or "finished prematurely" in line[3]:
             if _stressor(line[2]) in stressors:

@@ -14,6 +14,7 @@ from tracefleet.results import bundles, catalogue, records, snapshots
 from tracefleet.results.bundles import Checked
 from tracefleet.results.catalogue import StoredBatch
 from tracefleet.results.export import rows_of
+from tracefleet.results.profiles import MergedProfile, merged
 from tracefleet.results.selection import Filters, Selection
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
@@ -75,6 +76,22 @@ class Results:
             verdicts = iter([records.read_verdict(store, found, number)])
         kept = (v for v in verdicts if not selection.narrows or selection.matches(Summary.of(v)))
         return _Listing(manifest, jobs, kept)
+
+    def profile(self, what: str, **filters: Unpack[Filters]) -> MergedProfile:
+        """The merged profiles of a batch's usable runs, of a job's or of one run.
+
+        The filters are those of `verdicts`. With no profile, `samples` is 0 and `notes` says why.
+        """
+        store = self._connections.store
+        batch, number, run = stored.resolve_any(store, what)
+        if run and number and run != (accepted := records.read_verdict(store, batch, number).run):
+            raise InputError(
+                f"{run} is not the accepted run of its job, which has {accepted or 'none'}; "
+                "`pattern-trace profile` reads any run that was fetched"
+            )
+        # By its id, since a name may stand for a newer batch by now.
+        name = f"{batch}.{number}" if number else batch
+        return merged(store, name, self.iter_verdicts(name, **filters))
 
     def fetch(
         self,

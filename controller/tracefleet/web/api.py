@@ -17,6 +17,8 @@ from tracefleet_shared.errors import InputError, UnreachableError
 
 Value = TypeVar("Value")
 
+_SUFFIXES = {"folded": "folded", "pprof": "pb.gz", "speedscope": "speedscope.json", "html": "html"}
+
 
 def json_response(data: object, status: int = 200) -> Response:
     return Response(to_json(data, inf_nan_mode="null"), status, media_type="application/json")
@@ -54,6 +56,7 @@ class Api:
             Route("/batches/{batch}", self.batch),
             Route("/batches/{batch}/verdicts", self.verdicts),
             Route("/batches/{batch}/comparison", self.comparison),
+            Route("/batches/{batch}/profile", self.profile),
             Route("/jobs/{job}", self.job),
         ]
 
@@ -100,6 +103,16 @@ class Api:
         if study.comparison is None:
             raise InputError(study.obstacle)
         return json_response(study.comparison)
+
+    def profile(self, request: Request) -> Response:
+        batch = self._batch(request).manifest.batch
+        form = request.query_params.get("format") or "json"
+        runs = self._sources.runs_of_batch(batch, query.filters(request))
+        content = _now(self._sources.profile(runs)).merged.export(form)
+        if form == "json":
+            return Response(content, media_type="application/json")
+        saved = {"Content-Disposition": f'attachment; filename="{batch}.{_SUFFIXES[form]}"'}
+        return Response(content, media_type="application/octet-stream", headers=saved)
 
     def job(self, request: Request) -> Response:
         return json_response(_now(self._sources.job(request.path_params["job"])).verdict)

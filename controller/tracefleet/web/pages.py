@@ -10,11 +10,14 @@ from starlette.routing import Route
 
 from tracefleet.report import plots
 from tracefleet.report.rendering import render
+from tracefleet.results.profiles import is_traced
 from tracefleet.results.selection import STATES
 from tracefleet.web import query
 from tracefleet.web.cache import Answer
+from tracefleet.web.profiles import Shown, cases
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources
 from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.profiles.formats import FORMATS
 from tracefleet_shared.render.pages import tone
 
 Value = TypeVar("Value")
@@ -64,6 +67,7 @@ class Pages:
             Route("/", self.lab),
             Route("/batches", self.batches),
             Route("/batches/{batch}", self.batch),
+            Route("/batches/{batch}/profile", self.profile),
             Route("/jobs/{job}", self.job),
             Route("/runs/{run}/report", self.report),
             Route("/runs/{run}/log", self.log),
@@ -99,6 +103,21 @@ class Pages:
             columns=query.columns(request, batch),
         )
 
+    def profile(self, request: Request) -> Response:
+        answer = self._sources.batch(request.path_params["batch"])
+        batch = _needed(answer)
+        runs = self._sources.runs_of_batch(batch.manifest.batch, query.filters(request))
+        shown = self._sources.flame(runs, *query.flame(request))
+        return page(
+            request,
+            "batch_profile.html",
+            *(answer, shown),
+            batch=batch,
+            shown=_needed(shown),
+            cases=cases(batch, request.query_params.getlist("param")),
+            formats=FORMATS,
+        )
+
     def job(self, request: Request) -> Response:
         answer = self._sources.job(request.path_params["job"])
         job = _needed(answer)
@@ -107,7 +126,20 @@ class Pages:
         facts = [
             (name, word, tone(word)) for name, word in words.items() if word and word != "done"
         ]
-        return page(request, "job.html", answer, job=job, v=job.verdict, facts=facts, log=log)
+        shown = Answer[Shown]()
+        if job.verdict.usable and is_traced(job.verdict):
+            runs = self._sources.runs_of_job(request.path_params["job"])
+            shown = self._sources.flame(runs, *query.flame(request))
+        return page(
+            request,
+            "job.html",
+            *(answer, shown),
+            job=job,
+            v=job.verdict,
+            facts=facts,
+            log=log,
+            shown=shown.value,
+        )
 
     def report(self, request: Request) -> Response:
         report = self._sources.run_file(request.path_params["run"], "report")

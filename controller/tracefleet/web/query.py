@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.answers.summary import METRIC_COLUMNS, Summary, chosen_metrics
-from tracefleet.results.selection import Selection, parameter_filter
+from tracefleet.results.selection import Filters, Selection, parameter_filter
 from tracefleet_shared.errors import InputError
 
 _MOST_A_PAGE = 1000
@@ -48,16 +48,23 @@ def columns(request: Request, batch: Snapshot) -> list[str]:
     return list(batch.kinds)[:1]
 
 
-def page_of(request: Request, batch: Snapshot) -> Page:
-    selection = Selection(
-        batch.manifest.batch,
-        batch.jobs,
+def filters(request: Request) -> Filters:
+    return Filters(
         host=_all(request, "host"),
         params=parameter_filter(_all(request, "param")),
         state=_all(request, "state"),
         warning=_all(request, "warning"),
         latest=request.query_params.get("latest", "") not in ("", "0", "false"),
     )
+
+
+def flame(request: Request) -> tuple[str, str]:
+    """The frame to zoom to, and the text to search for."""
+    return request.query_params.get("zoom", ""), request.query_params.get("search", "").strip()
+
+
+def page_of(request: Request, batch: Snapshot) -> Page:
+    selection = Selection(batch.manifest.batch, batch.jobs, **filters(request))
     chosen = batch.summaries
     if selection.narrows:
         chosen = [summary for summary in chosen if selection.matches(summary)]

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tracefleet.answers.snapshot import Snapshot
@@ -10,8 +10,10 @@ from tracefleet.connections import Connections
 from tracefleet.report.study import Study, study
 from tracefleet.results import catalogue, records, snapshots
 from tracefleet.results.catalogue import StoredBatch
+from tracefleet.results.selection import Filters, Selection
 from tracefleet.web.cache import PAGE, PROGRAM, Answer, Kept, Shelf
 from tracefleet.web.live import Live, read_live
+from tracefleet.web.profiles import Profiles, Runs, Shown, Summed
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
@@ -53,6 +55,7 @@ class Sources:
         self._snapshots = Shelf[Snapshot](_STORE, 6, 1)
         self._studies = Shelf[_Studied](_STORE, 16, 1)
         self._jobs = Shelf[JobDetails](_STORE, 64, 1)
+        self._profiles = Profiles(_STORE)
 
     def for_programs(self) -> "Sources":
         """The same caches, waited for longer."""
@@ -112,7 +115,10 @@ class Sources:
         return Answer(answer.value.study if answer.value else None, answer.error)
 
     def job(self, reference: str) -> Answer[JobDetails]:
-        return self._jobs.at(reference, lambda _: self._read_job(reference)).get(self._patience)
+        return self._job(reference).get(self._patience)
+
+    def _job(self, reference: str) -> Kept[JobDetails]:
+        return self._jobs.at(reference, lambda _: self._read_job(reference))
 
     def _read_job(self, reference: str) -> JobDetails:
         store = self._store
@@ -124,6 +130,29 @@ class Sources:
             return JobDetails(verdict, None, False)
         log = store.get(layout.log(verdict.run), _FILE_LIMIT)
         return JobDetails(verdict, log, store.exists(layout.report(verdict.run)))
+
+    def runs_of_batch(self, batch: str, filters: Filters) -> Runs:
+        def read() -> tuple[Store, object, Callable[[], Iterable[Verdict]]]:
+            now, store = self._snapshot(batch).wait(), self._store
+            selection = Selection(batch, now.jobs, **filters)
+            jobs = [now.jobs[s.number - 1] for s in now.summaries if selection.matches(s)]
+            version = [(job.number, now.tags.get(job.number)) for job in jobs]
+            return store, version, lambda: records.each_verdict(store, now.manifest, jobs, now.tags)
+
+        return Runs(f"{batch} {filters}", batch, read)
+
+    def runs_of_job(self, reference: str) -> Runs:
+        def read() -> tuple[Store, object, Callable[[], Iterable[Verdict]]]:
+            verdict = self._job(reference).wait().verdict
+            return self._store, verdict, lambda: [verdict]
+
+        return Runs(reference, reference, read)
+
+    def profile(self, runs: Runs) -> Answer[Summed]:
+        return self._profiles.summed(runs).get(self._patience)
+
+    def flame(self, runs: Runs, zoom: str, search: str) -> Answer[Shown]:
+        return self._profiles.shown(runs, zoom, search).get(self._patience)
 
     def run_file(self, run: str, what: str) -> bytes:
         """A run's `report` or `log`."""

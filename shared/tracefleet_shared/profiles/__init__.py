@@ -7,13 +7,14 @@ from tracefleet_shared.profiles.counts import (
     table_head,
     table_rows,
 )
-from tracefleet_shared.profiles.formats import as_data, export
+from tracefleet_shared.profiles.formats import as_data, as_json, export
 from tracefleet_shared.profiles.merging import Merger, merge
 
 __all__ = [
     "FunctionCount",
     "Merger",
     "as_data",
+    "as_json",
     "caption",
     "export",
     "function_counts",

@@ -28,7 +28,7 @@ def export(
     """The file's content. `title` and `notes` go into the formats that have a place for them."""
     match format:
         case "json":
-            text = json.dumps(as_data(profile), indent=2) + "\n"
+            return as_json(as_data(profile))
         case "folded":
             text = _folded(profile)
         case "pprof":
@@ -49,6 +49,10 @@ def as_data(profile: Profile) -> dict[str, Any]:
         "weight": sum(stack.weight for stack in profile.stacks),
         "functions": [asdict(count) for count in function_counts(profile)],
     }
+
+
+def as_json(data: dict[str, Any]) -> bytes:
+    return json.dumps(data, indent=2).encode() + b"\n"
 
 
 def _folded(profile: Profile) -> str:

@@ -2,6 +2,7 @@
 "use strict";
 
 const PAUSE_MS = 2000;
+const TYPING_MS = 200;
 const pulse = document.getElementById("pulse");
 const parts = (page) => [...page.querySelectorAll("[data-live]")];
 const outline = (page) => parts(page).map((part) => part.id).join();
@@ -32,21 +33,37 @@ function update(page) {
   }
 }
 
-async function refresh() {
-  if (!document.hidden) {
-    try {
-      const response = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      if (!page.querySelector("main")) throw new Error(response.statusText);
-      update(page);
-      pulse.className = "word good";
-      pulse.textContent = "live";
-    } catch {
-      pulse.className = "word bad";
-      pulse.textContent = "the controller does not answer";
-    }
+async function load() {
+  const address = location.href;
+  try {
+    const response = await fetch(address, { signal: AbortSignal.timeout(15000) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (!page.querySelector("main")) throw new Error(response.statusText);
+    if (address === location.href) update(page);
+    pulse.className = "word good";
+    pulse.textContent = "live";
+  } catch {
+    pulse.className = "word bad";
+    pulse.textContent = "the controller does not answer";
   }
+}
+
+async function refresh() {
+  if (!document.hidden) await load();
   setTimeout(refresh, PAUSE_MS);
 }
+
+// A field of such a form takes effect as it is typed, by way of the page's address.
+let typing;
+document.addEventListener("input", ({ target }) => {
+  if (!target.matches("[data-instant] input")) return;
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    const address = new URL(location.href);
+    address.searchParams.set(target.name, target.value);
+    history.replaceState(null, "", address);
+    load();
+  }, TYPING_MS);
+});
 
 setTimeout(refresh, PAUSE_MS);

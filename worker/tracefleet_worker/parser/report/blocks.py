@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tracefleet_shared.evidence.verdict import Judgement
+from tracefleet_shared.profiles.view import View
 from tracefleet_shared.render.pages import Tone
 
 
@@ -67,4 +68,4 @@ class Chart(NamedTuple):
 
 
 # A Judgement brings its own section, already escaped in both formats.
-Block = Heading | Note | Facts | Table | Timeline | Chart | Judgement
+Block = Heading | Note | Facts | Table | Timeline | Chart | View | Judgement

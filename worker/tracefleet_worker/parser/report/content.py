@@ -11,11 +11,12 @@ from tracefleet_worker.parser import wording
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.metrics import CCM, UMC
 from tracefleet_worker.parser.report.blocks import Block, Cell, Facts, Heading, Note, Table, Toned
+from tracefleet_worker.parser.report.functions import profile
 from tracefleet_worker.parser.report.measurements import counter_table, rate_charts, timeline
 from tracefleet_worker.parser.report.selection import foremost
 
 _GATE_ORDER = ("fail", "pass", "not_applicable")
-_METRIC_LIMIT, _FINDING_LIMIT = 200, 50
+_METRIC_LIMIT = 200
 
 
 def title_of(verdict: Verdict) -> str:
@@ -32,6 +33,7 @@ def content(verdict: Verdict, evidence: Evidence | None) -> Iterator[Block]:
         yield from _findings(evidence)
     yield from _metrics(verdict)
     if evidence:
+        yield from profile(evidence)
         yield from timeline(evidence)
         yield from rate_charts(evidence)
         yield from counter_table(evidence)
@@ -58,6 +60,12 @@ def _summary(verdict: Verdict) -> Iterator[Block]:
     ]
     result = [("Result", verdict.result, tone(verdict.result))] if verdict.result else []
     yield Facts(facts + result)
+    if defined := verdict.definitions:
+        yield Note(
+            "Definitions",
+            f"read with the outputs, metrics and expectations of {defined.file}, in place of those "
+            "that the run was planned with",
+        )
     if verdict.reason:
         yield Note("Reason", verdict.reason, "bad")
     if faults := wording.file_faults(verdict.files):
@@ -68,14 +76,12 @@ def _summary(verdict: Verdict) -> Iterator[Block]:
 
 
 def _findings(evidence: Evidence) -> Iterator[Block]:
-    """The findings of the metrics' sources. A judged subject brings a section of its own."""
+    """The findings of expectations and benchmarks. A judged subject has a section of its own."""
     if evidence.findings:
         yield Heading("Findings")
-    for finding in evidence.findings[:_FINDING_LIMIT]:
+    for finding in sorted(evidence.findings, key=lambda finding: finding.severity != "fault"):
         text = f"{finding.message}; {finding.fix}" if finding.fix else finding.message
         yield Note(finding.kind, text, "bad" if finding.severity == "fault" else "warn")
-    if (rest := len(evidence.findings) - _FINDING_LIMIT) > 0:
-        yield Note("Not shown", f"{rest:,} more findings; the verdict has them")
 
 
 def _metrics(verdict: Verdict) -> Iterator[Block]:
@@ -141,6 +147,8 @@ def _provenance(verdict: Verdict, record: RunRecord | None) -> list[tuple[str, s
         **verdict.environment,
         "versions": ", ".join(f"{layer} {version}" for layer, version in verdict.versions.items()),
         "plan": verdict.plan,
+        "definitions": verdict.definitions
+        and " ".join((verdict.definitions.file, verdict.definitions.digest)),
         "seal": verdict.seal,
     }
     return [(name, value) for name, value in items.items() if value]

@@ -1,0 +1,1 @@
+"""What changed over the batches of one name, and when."""

@@ -19,6 +19,7 @@ class Feature(StrEnum):
 
     DECIMAL_MARK = "decimal-mark"
     OUTPUTS = "outputs"
+    BUILD_CACHE = "build-cache"
     METRIC_SOURCES = "metric-sources"
     EXPECTATIONS = "expectations"
     WHOLE_RUN_STAGES = "whole-run-stages"

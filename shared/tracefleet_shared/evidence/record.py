@@ -112,6 +112,11 @@ class Process(Part):
     dropped_bytes: int = 0
     # For the workload only. The first release did not record it.
     usage: Usage | None = None
+    # For a prepare step that was taken from the cache: the run in which it ran. The times here
+    # are then those of the copying.
+    built_by: str | None = None
+    # Why a step with `cache = true` ran and was not kept.
+    not_cached: str | None = None
 
     @property
     def seconds(self) -> float | None:
@@ -253,7 +258,7 @@ class RunRecord(Document):
     controls: list[ControlRecord] = []
     stages: list[StageRecord] = []
     noise: Noise | None = None
-    # Connections, devices and files past a limit, which were removed before sealing.
+    # Links, devices and files past a limit, which were removed before sealing.
     dropped: list[str] = []
     # What the plan uses that the first release lacks; with any, the version is 2.
     features: list[str] = []

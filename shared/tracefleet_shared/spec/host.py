@@ -156,6 +156,8 @@ class HostConfig(Spec):
     # Where debug packages put their files, and how much of the state folder symbols may take.
     debug_dirs: list[AbsolutePath] = [Path("/usr/lib/debug")]
     symbol_cache: Size = 256 << 20
+    # How much of the state folder the results of cached prepare steps may take.
+    build_cache: Size = 4 << 30
     min_free_disk: Size = 1 << 30
     log_limit: Annotated[Size, Field(ge=4096)] = 16 << 20
     # How long a queued job's run stays on this disk once it is in the store.

@@ -14,6 +14,7 @@ from tracefleet_shared.features import Feature, added
 from tracefleet_shared.spec.analysis import AnalysisSpec, MetricSpec
 from tracefleet_shared.spec.expectations import Expectations
 from tracefleet_shared.spec.outputs import OutputSpec
+from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.fields import (
     Argv,
     Env,
@@ -45,6 +46,20 @@ class Command(Spec):
     timeout: Duration = 3600.0
     cpus: NumberList = []
     numa_nodes: NumberList = []
+
+
+class PrepareStep(Command):
+    cache: bool = added(Feature.BUILD_CACHE, False)
+
+    @model_validator(mode="after")
+    def _same_in_every_run(self) -> Self:
+        texts = (*self.argv, *self.env.values()) if self.cache else ()
+        if any("run.output" in placeholders.names(text) for text in texts):
+            raise ValueError(
+                "a cached step cannot use {{ run.output }}, which is another folder in each run; "
+                "write to the work folder, and copy from there in a later step"
+            )
+        return self
 
 
 class Ready(Spec):
@@ -199,7 +214,7 @@ def _check_order(stages: list[Stage]) -> None:
 class Experiment(Spec):
     """The tables that a template and its plans have in common."""
 
-    prepare: Annotated[list[Command], Field(max_length=100)] = []
+    prepare: Annotated[list[PrepareStep], Field(max_length=100)] = []
     workload: Workload
     load: Load | None = None
     controls: dict[Name, Word] = {}

@@ -34,6 +34,7 @@ from tracefleet_worker.host.engine.locks import holder
 from tracefleet_worker.host.engine.locks.holder import Holder
 from tracefleet_worker.host.engine.locks.session import session, turn
 from tracefleet_worker.host.engine.preflight import disk_problem
+from tracefleet_worker.host.engine.preparation.cache import BuildCache, UncacheableError
 from tracefleet_worker.host.engine.recovery import quarantine
 from tracefleet_worker.host.engine.recovery.replay import (
     BOTH_DIED,
@@ -153,6 +154,8 @@ class Agent:
         with host.state.window.closed(host.loop.lock), suppress(UnreachableError):
             removal.sweep(host.state, host.loop.check)
             retention.make_room(self._outbox, self._store, problem)
+            with suppress(OSError, UncacheableError):
+                BuildCache(host).evict(problem)
         return problem()
 
     def _stand_down(self, fault: str | None) -> bool:

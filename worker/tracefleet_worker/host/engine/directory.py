@@ -77,6 +77,8 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
     state = host.state
     path = state.runs / _path_part(request.operator) / _path_part(plan.template) / name
     work, rooms = state.work / request.run, (Room.of(state.runs), Room.of(state.work))
+    if any(step.cache for step in plan.prepare) and not os.path.lexists(state.cached_work):
+        work = state.cached_work
     return Run(host, request, cleared, path, work, record, Journal(state.journal), rooms)
 
 

@@ -83,9 +83,9 @@ class Program:
         self._held: Held | None = None
         values = run.values
         self._argv = [placeholders.fill(word, values) for word in command.argv]
-        self._env = workload_environment(run.host.config, run.cleared.user)
-        self._env |= {"TRACEFLEET_RUN": run.request.run, "TRACEFLEET_HOST": run.host.config.name}
-        self._env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
+        self.env = workload_environment(run.host.config, run.cleared.user)
+        self.env |= {"TRACEFLEET_RUN": run.request.run, "TRACEFLEET_HOST": run.host.config.name}
+        self.env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
         self._ready = command.ready if isinstance(command, Load) else None
         self._search = MarkerSearch(self._ready.marker) if self._ready else None
         # Output that is not yet searched, with the time that it was read.
@@ -94,7 +94,7 @@ class Program:
 
     def _resolve(self) -> tuple[str, str | None]:
         name, work = self._argv[0], self._run.work
-        search = ":".join(str(work / folder) for folder in self._env["PATH"].split(":"))
+        search = ":".join(str(work / folder) for folder in self.env["PATH"].split(":"))
         user = self._run.cleared.user
         if not (path := user.which(str(work / name) if "/" in name else name, search)):
             reason = f"cannot start: {name} is missing, or {user.name} may not run it"
@@ -167,7 +167,7 @@ class Program:
             with self._starting():
                 _make_plain(theirs)
                 user.give(theirs)
-            yield Launch(self._executable, self._argv, self._env, run.work, user, theirs)
+            yield Launch(self._executable, self._argv, self.env, run.work, user, theirs)
         finally:
             os.close(theirs)
 
@@ -185,16 +185,20 @@ class Program:
         self._run.note_process(self.pid)
         self._run.log("launched", program=self.role, pid=self.pid)
 
-    def _follow(self, started: int) -> Process:
-        run, self.started = self._run, True
-        self.record = Process(
+    def described(self, started: int) -> Process:
+        """Its record as it is at the start."""
+        return Process(
             argv=self._argv,
-            user=run.cleared.user.name,
+            user=self._run.cleared.user.name,
             executable=self._executable,
             sha256=self._sha256,
             log=self._log_name,
             started_ns=started,
         )
+
+    def _follow(self, started: int) -> Process:
+        run, self.started = self._run, True
+        self.record = self.described(started)
         os.set_blocking(self._terminal, False)
         run.host.loop.add_reader(self._terminal, self._read)
         run.resources.callback(self._close)

@@ -143,6 +143,7 @@ def _provenance(verdict: Verdict, record: RunRecord | None) -> list[tuple[str, s
         "started": verdict.started and verdict.started.isoformat(" ", "seconds"),
         **{f"parameter {name}": str(as_text(value)) for name, value in verdict.params.items()},
         "command": shlex.join(record.workload.argv) if record and record.workload else None,
+        **(_conditions(record) if record else {}),
         **{f"source of {stage}": source for stage, source in verdict.sources.items()},
         **verdict.environment,
         "versions": ", ".join(f"{layer} {version}" for layer, version in verdict.versions.items()),
@@ -152,3 +153,14 @@ def _provenance(verdict: Verdict, record: RunRecord | None) -> list[tuple[str, s
         "seal": verdict.seal,
     }
     return [(name, value) for name, value in items.items() if value]
+
+
+def _conditions(record: RunRecord) -> dict[str, str]:
+    """What was done, or spared, before the workload started."""
+    items = {}
+    for number, step in enumerate(record.prepare, 1):
+        if step.built_by:
+            items[f"prepare step {number}"] = f"from the cache; the run {step.built_by} built it"
+        elif step.not_cached:
+            items[f"prepare step {number}"] = f"not cached: {step.not_cached}"
+    return items

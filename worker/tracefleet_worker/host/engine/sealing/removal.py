@@ -44,8 +44,13 @@ def discard(path: Path, aside: Path, deadline: SealingDeadline) -> None:
         path.rmdir()  # Most work folders are empty.
     if is_folder(path) and not _remove_while(path, deadline.ahead):
         with suppress(OSError):
-            path.rename(aside / f".{secrets.token_hex(8)}{_LEFT}")
+            path.rename(left_over_in(aside))
     remove_tree(path)
+
+
+def left_over_in(folder: Path) -> Path:
+    """A new name in `folder`, for something that `sweep` is to remove if it is still there."""
+    return folder / f".{secrets.token_hex(8)}{_LEFT}"
 
 
 def sweep(state: State, check: Check) -> None:

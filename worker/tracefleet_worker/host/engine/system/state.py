@@ -16,6 +16,9 @@ class State:
         self.folder = folder = config.state_dir
         self.runs = config.runs_dir or folder / "runs"
         self.work = folder / "work"
+        # Builds hold their own path, so all runs with a cached step work at the same one.
+        self.cached_work = self.work / f"cached-{os.geteuid()}"
+        self.builds = folder / f"builds-{os.geteuid()}"
         self.session_lock = config.session_lock or folder / "session.lock"
         # Commands nested in one session take turns through this one. It also guards the journal.
         self.run_lock = folder / "run.lock"

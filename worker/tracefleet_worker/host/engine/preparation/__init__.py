@@ -6,11 +6,11 @@ import tarfile
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.record import INPUTS, OUTPUT, PREPARE_LOG, Cause
+from tracefleet_shared.evidence.record import INPUTS, OUTPUT, Cause
 from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.plan import Input
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.program import Program, open_log
+from tracefleet_worker.host.engine.preparation.steps import Steps
 from tracefleet_worker.host.engine.run_state import Run
 
 # Smaller inputs, such as sources, stay in the run as part of its evidence.
@@ -22,18 +22,10 @@ def prepare(run: Run) -> None:
     for file in run.plan.inputs:
         _lay_out(run, file)
     _hand_over(run)
-    if not run.plan.prepare:
-        return
-    log = open_log(run, PREPARE_LOG)
-    for number, command in enumerate(run.plan.prepare, 1):
-        run.request.on_progress(f"prepare step {number}")
-        step = Program(run, f"prepare step {number}", command, PREPARE_LOG)
-        run.record.prepare.append(step.start(log))
-        try:
-            with run.host.loop.timer(command.timeout, step.time_out):
-                step.wait_exit()
-        finally:
-            step.abandon()
+    if run.plan.prepare:
+        steps = Steps(run)
+        for number, step in enumerate(run.plan.prepare, 1):
+            steps.take(number, step)
 
 
 def _lay_out(run: Run, file: Input) -> None:

@@ -34,7 +34,8 @@ from tracefleet_worker.host.engine.locks import holder
 from tracefleet_worker.host.engine.locks.holder import Holder
 from tracefleet_worker.host.engine.locks.session import session, turn
 from tracefleet_worker.host.engine.preflight import disk_problem
-from tracefleet_worker.host.engine.preparation.cache import BuildCache, UncacheableError
+from tracefleet_worker.host.engine.preparation.cache import BuildCache
+from tracefleet_worker.host.engine.preparation.outside import UncacheableError
 from tracefleet_worker.host.engine.recovery import quarantine
 from tracefleet_worker.host.engine.recovery.replay import (
     BOTH_DIED,

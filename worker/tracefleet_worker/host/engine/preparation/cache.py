@@ -20,16 +20,14 @@ from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_shared.stored import Document
 from tracefleet_worker.commands import run_command
 from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.preparation import outside
+from tracefleet_worker.host.engine.preparation.outside import Stamp, UncacheableError
 from tracefleet_worker.host.engine.sealing.removal import left_over_in, remove_tree
 from tracefleet_worker.host.engine.system.disk import Room
 
 _LABEL, _COPY = "label.json", "work"
 # The least that a file, a folder or a link counts for.
 _BLOCK = 4096
-
-
-class UncacheableError(Exception):
-    """Says why the cache cannot be used for a step, which then simply runs."""
 
 
 class Content(NamedTuple):
@@ -43,6 +41,9 @@ class _Label(Document):
     run: str
     digest: str
     size: int
+    # The digest of the files outside that the step names, without the logs that it wrote there.
+    named: str
+    logs: list[str]
 
 
 class BuildCache:
@@ -74,13 +75,16 @@ class BuildCache:
             digest.update(ascii((name, mode, inside)).encode())
         return Content(digest.hexdigest(), size)
 
-    def restore(self, key: str, work: Path, owner: int) -> tuple[str, Content] | None:
+    def restore(
+        self, key: str, work: Path, owner: int, named: dict[str, Stamp]
+    ) -> tuple[str, Content] | None:
         """Replace `work` with the entry's copy, and return the run that made it and its content.
 
         With no sound entry, it returns None and `work` is as it was.
         """
         entry = self._opened() / key
-        if not (label := _label_of(entry)):
+        label = _label_of(entry)
+        if not label or label.named != outside.digest(named, label.logs):
             return None
         staged, replaced = left_over_in(work.parent), left_over_in(work.parent)
         try:
@@ -101,7 +105,15 @@ class BuildCache:
         remove_tree(entry)
         return None
 
-    def keep(self, key: str, work: Path, content: Content, run: str) -> None:
+    def keep(
+        self,
+        key: str,
+        work: Path,
+        content: Content,
+        run: str,
+        named: dict[str, Stamp],
+        logs: list[str],
+    ) -> None:
         entry, wanted = self._opened() / key, self._host.config.min_free_disk + content.size
 
         def short() -> bool:
@@ -111,7 +123,14 @@ class BuildCache:
         self.evict(short, content.size)
         if short():
             raise UncacheableError("a copy would leave less than min_free_disk")
-        label = _Label(key=key, run=run, digest=content.digest, size=content.size)
+        label = _Label(
+            key=key,
+            run=run,
+            digest=content.digest,
+            size=content.size,
+            named=outside.digest(named, logs),
+            logs=logs,
+        )
         try:
             entry.mkdir()
             self._copy(work, entry / _COPY)

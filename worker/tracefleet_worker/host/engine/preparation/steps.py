@@ -1,21 +1,18 @@
 """Runs the prepare steps, or takes from the cache the work folder that a step would leave."""
 
 import hashlib
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from tracefleet_shared.evidence.record import PREPARE_LOG
 from tracefleet_shared.spec.plan import PrepareStep
 from tracefleet_shared.text import one_line
-from tracefleet_worker.host.engine.preparation.cache import BuildCache, Content, UncacheableError
+from tracefleet_worker.host.engine.preparation import outside
+from tracefleet_worker.host.engine.preparation.cache import BuildCache, Content
+from tracefleet_worker.host.engine.preparation.outside import Stamp, UncacheableError
 from tracefleet_worker.host.engine.program import Program, open_log
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.system.procfs import now_ns
-
-# It is written anew whenever a shared library is installed.
-_LIBRARIES = Path("/etc/ld.so.cache")
 
 
 class Steps:
@@ -33,8 +30,8 @@ class Steps:
         program = Program(run, f"prepare step {number}", step, PREPARE_LOG)
         if step.cache:
             with self._noting_problem():
-                key = self._key(step, program)
-                if self._restore(key, program):
+                key, before = self._key(step, program), self._named(step, program)
+                if self._restore(key, program, before):
                     return
         self._content = None
         run.record.prepare.append(record := program.start(self._log))
@@ -45,7 +42,8 @@ class Steps:
             program.abandon()
         if key:
             with self._noting_problem():
-                self._cache.keep(key, run.work, self._read(), run.request.run)
+                logs = outside.logs_written(before, self._named(step, program))
+                self._cache.keep(key, run.work, self._read(), run.request.run, before, logs)
         if self._problem:
             record.not_cached = self._problem
             self._say(f"{program.role} is not cached: {self._problem}")
@@ -74,14 +72,20 @@ class Steps:
         parts = (
             (self._read().digest, str(run.work)),
             (process.argv, sorted(env.items()), step.cpus, step.numa_nodes),
-            (process.executable, process.sha256, _installed(env["PATH"], run.work)),
+            (process.executable, process.sha256, outside.installed(env["PATH"], run.work)),
             (run.cleared.user, run.record.facts.cpu),
         )
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def _restore(self, key: str, program: Program) -> bool:
+    def _named(self, step: PrepareStep, program: Program) -> dict[str, Stamp]:
+        host = self._run.host
+        variables = (step.env.keys() | host.config.env.keys()) - {"PATH", "HOME", "TMPDIR"}
+        texts = [*program.described(0).argv, *(program.env[name] for name in variables)]
+        return outside.named(texts, host.state.folder, host.loop.check)
+
+    def _restore(self, key: str, program: Program, named: dict[str, Stamp]) -> bool:
         run, record = self._run, program.described(now_ns())
-        if not (found := self._cache.restore(key, run.work, run.cleared.user.uid)):
+        if not (found := self._cache.restore(key, run.work, run.cleared.user.uid, named)):
             return False
         record.built_by, self._content = found
         record.ended_ns, record.exit_status = now_ns(), 0
@@ -92,18 +96,3 @@ class Steps:
 
     def _say(self, text: str) -> None:
         self._log.write(f"[tracefleet: {text}]\n".encode(errors="replace"))
-
-
-def _installed(search: str, work: Path) -> list[tuple[str, int, int, int]]:
-    """Stamps of all programs on a PATH, since `make` stays the same when its compiler changes."""
-    paths, stamps = [_LIBRARIES], []
-    for folder in map(Path, dict.fromkeys(search.split(":"))):
-        if folder.is_absolute() and not folder.is_relative_to(work):
-            with suppress(OSError):
-                paths += sorted(folder.iterdir())
-    for path in paths:
-        with suppress(OSError):
-            if path is _LIBRARIES or (path.is_file() and os.access(path, os.X_OK)):
-                status = path.stat()
-                stamps.append((str(path), status.st_ino, status.st_size, status.st_mtime_ns))
-    return stamps

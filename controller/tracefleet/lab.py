@@ -35,16 +35,16 @@ PathLike = str | os.PathLike[str]
 Batch = PathLike | Mapping[str, Any]
 
 
-def _batch_file(batch: Batch, params: Mapping[str, object] | None) -> BatchFile:
-    return BatchFile(batch if isinstance(batch, Mapping) else Path(batch), params or {})
+def _batch_file(batch: Batch, params: Mapping[str, object] | None, **keys: Any) -> BatchFile:
+    return BatchFile(batch if isinstance(batch, Mapping) else Path(batch), params or {}, **keys)
 
 
 class Lab(Results):
     """A lab, as one operator sees it. Arguments that are left out come from the settings.
 
     A batch is named by its id, a unique start of the id, or its name (the newest batch of that
-    name), and a job by that with `.NUMBER` added. Wrong input raises `InputError`; a Redis or a
-    store that does not answer raises `UnreachableError`.
+    name; `NAME~1` is the one before), and a job by that with `.NUMBER` added. Wrong input raises
+    `InputError`; a Redis or a store that does not answer raises `UnreachableError`.
     """
 
     def __init__(
@@ -72,13 +72,21 @@ class Lab(Results):
         return preview.preview(self._connections, _batch_file(file, params))
 
     def submit(
-        self, file: Batch, params: Mapping[str, object] | None = None, *, key: str | None = None
+        self,
+        file: Batch,
+        params: Mapping[str, object] | None = None,
+        *,
+        key: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        repeats: int | None = None,
     ) -> Submission:
         """Queue all of a batch or none of it: a file, or a dict of its keys. `params` beat both.
 
-        The same operator's second call with the same `key` gives the first one's batch.
+        `labels` are added to the file's, and `repeats` replaces its own. The same operator's second
+        call with the same `key` gives the first one's batch.
         """
-        return submission.submit(self._connections, _batch_file(file, params), key)
+        planned = _batch_file(file, params, labels=labels, repeats=repeats)
+        return submission.submit(self._connections, planned, key)
 
     def bench(
         self,
@@ -158,6 +166,10 @@ class Lab(Results):
         Jobs that Redis has lost are queued again as they were.
         """
         return retry.retry(self._connections, batch, missing_only)
+
+    def extend(self, batch: str, repeats: int) -> Submission:
+        """Add this many repeats of every case to a batch, finished or not."""
+        return retry.extend(self._connections, batch, repeats)
 
     def rerun(self, run: PathLike, *, host: str | None = None) -> Submission:
         """Queue a run's recorded plan as a new batch. `run` is an id or a directory."""

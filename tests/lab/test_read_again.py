@@ -128,9 +128,9 @@ def test_a_bad_request_changes_nothing(fleet):
     assert fleet.store.list(layout.verdicts(batch)) == stored
 
     fleet.store.replace(layout.definitions(batch), b"{")
-    fleet.api.retry(f"{batch}.1")
-    assert "definitions.json is damaged" in fleet.verdicts(batch)[2].reason
-    assert fleet.api.reparse(batch, template=good) == 3
+    with pytest.raises(InputError, match=r"definitions\.json is damaged"):
+        fleet.api.retry(f"{batch}.1")
+    assert fleet.api.reparse(batch, template=good) == 2
     assert all(verdict.good for verdict in fleet.api.verdicts(batch))
 
 

@@ -16,6 +16,14 @@ class Snapshot:
     summaries: Sequence[Summary]
     tags: Mapping[int, str] = field(default_factory=dict)
     job_lists: Mapping[str, str] = field(default_factory=dict)
+    # It repeats until it is clear, and has not stopped yet.
+    growing: bool = False
+
+    @cached_property
+    def looks(self) -> int:
+        """How many chances the batch has had, or may have, to stop on a lucky result."""
+        planned = len(self.manifest.until.looks) if self.manifest.until else 1
+        return planned + max((job.extension for job in self.jobs), default=0)
 
     @cached_property
     def varying(self) -> list[str]:

@@ -1,5 +1,9 @@
-"""Enforces a batch's deadline, records its jobs that had no run, and closes it. Safe to race."""
+"""Enforces a batch's deadline, records its jobs that had no run, and grows or closes it.
 
+Safe to race.
+"""
+
+from tracefleet.batches.growth import grow
 from tracefleet.batches.restore import restore_lost
 from tracefleet.batches.submission import replaced
 from tracefleet.connections import Connections
@@ -25,11 +29,16 @@ def settle_step(connections: Connections, batch: str) -> bool:
             pass
         ledger.recorded(batch, numbers)
         return True
-    if not more and ledger.close(batch):
+    if more:
+        return True
+    if ledger.close(batch):
         refresh_index(connections.store, batch)
         if (row := ledger.batch(batch)) and row.rejudged:
             _after_rejudging(connections, row)
-    return more
+    elif (row := ledger.batch(batch)) and row.growing and not (row.unfinished or row.unrecorded):
+        grow(connections, row)
+        return True
+    return False
 
 
 def _after_rejudging(connections: Connections, row: BatchRow) -> None:

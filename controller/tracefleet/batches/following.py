@@ -33,9 +33,11 @@ def wait(
         row = connections.ledger.batch(batch)
         over = row is None or not row.unfinished
         # With no controller running, deadlines and records are still seen to.
-        if row and not row.closed and (over or report.passed()) and settle_step(connections, batch):
+        growing = bool(row and row.growing)
+        due = row and (growing or not row.closed) and (over or report.passed())
+        if due and settle_step(connections, batch) and not (growing and end.passed()):
             return None
-        if over or end.passed():
+        if (over and not growing) or end.passed():
             return status(connections, batch)
         if report.passed():
             report = Deadline(_REPORT_SECONDS)

@@ -55,7 +55,11 @@ def preview(connections: Connections, file: BatchFile) -> Preview:
     if known is not None and (unplaced := sum(not case.hosts for case in cases)):
         notes.append(f"no living host can run {unplaced:,} of the cases; their jobs would wait")
     copies = max(len(each_hosts(file, known or [])), 1) if spec.hosts.each else 1
-    check_size(file.source, jobs := len(cases) * spec.repeats * copies)
+    check_size(file.source, most := len(cases) * file.most_repeats * copies)
+    jobs = len(cases) * file.repeats * copies
+    if file.until:
+        looks = ", ".join(map(str, file.until.looks))
+        notes.append(f"it is looked at after {looks} repeats, and may grow to {most:,} jobs")
     each = measured or _mean_stage_seconds(file)
     group = len(cases) if spec.paired else 1
     rounds = math.ceil(jobs / group / max(len(hosts), copies)) * group
@@ -63,7 +67,7 @@ def preview(connections: Connections, file: BatchFile) -> Preview:
         name=file.name,
         template=file.template.name,
         jobs=jobs,
-        repeats=spec.repeats,
+        repeats=file.repeats,
         cases=cases,
         hosts=None if known is None else hosts,
         seconds=round(each * rounds, 1) if each else None,

@@ -40,6 +40,8 @@ class BatchStatus:
     waiting: list[str] = field(default_factory=list)
     # The job that was asked about, if one was.
     job: JobStatus | None = None
+    # Of a batch that repeats until it is clear: why it goes on, or why it stopped.
+    growth: str | None = None
 
     @property
     def ended(self) -> int:
@@ -70,6 +72,8 @@ def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
         waiting.append("no parser is running; start one with `tracefleet-worker parser`")
     elif row.parsing and row.trouble:
         waiting.append(f"a parser had to put a job back: {row.trouble}")
+    if row.growing and not row.unfinished:
+        waiting.append("between rounds; a controller or `tracefleet wait` starts the next")
     if row.uploading:
         stuck = (host for host in view.hosts if host.uploading and host.alive and host.shipping)
         waiting += [f"sealed runs wait on {host.name}: {host.shipping}" for host in stuck]
@@ -83,9 +87,11 @@ def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
         counts={state: count for state, count in row.counts.items()},  # noqa: C416 (widens the key)
         good=row.good,
         replaced=row.replaced,
-        finished=not (row.unfinished or row.unrecorded),
+        finished=not (row.unfinished or row.unrecorded or row.growing),
         seconds_left=_seconds_left(row, lanes, view),
         waiting=[*dict.fromkeys(filter(None, waiting))][:10],
+        growth=row.growth
+        or ("more repeats follow if these are not clear" if row.growing else None),
     )
 
 

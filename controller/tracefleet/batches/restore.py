@@ -34,6 +34,8 @@ def _restore(connections: Connections, row: BatchRow) -> bool:
     for first, end in pairwise([*sorted(ledger.parts(batch)), row.jobs + 1]):
         lines = [job.encode() for job, _ in found[first - 1 : end - 1]]
         batches.write_jobs(store, batch, first, lines)
+    if row.growth and not row.growing:
+        batches.write_stop(store, batch, row.growth)
     recorded = store.list(layout.verdicts(batch))
     jobs = (f"{batch}.{job.number}" for job, state in found if state.state in FINAL_STATES)
     missing = [job for job in jobs if layout.verdict(job) not in recorded]

@@ -1,10 +1,11 @@
-"""Queues jobs again: those that gave no usable run, and those that Redis has lost."""
+"""Adds jobs to a batch: for those that gave no usable run or were lost, and more repeats."""
 
 import time
 from dataclasses import replace
 
 from tracefleet.batches import submission
 from tracefleet.batches.closing import settle
+from tracefleet.batches.growth import rounds_of
 from tracefleet.batches.reparse import check_parsers
 from tracefleet.batches.restore import restore_lost
 from tracefleet.batches.submission import Submission
@@ -46,6 +47,28 @@ def retry(connections: Connections, reference: str, missing_only: bool) -> Submi
             raise InputError(f"someone else has just retried the batch {batch}; see its status")
     queued = submission.queue_missing(connections, manifest, parts, records)
     return Submission(batch, manifest.name, queued, queued)
+
+
+def extend(connections: Connections, reference: str, repeats: int) -> Submission:
+    store = connections.store
+    if isinstance(repeats, bool) or not isinstance(repeats, int) or repeats < 1:
+        raise InputError(f"the repeats to add must be a whole number from 1, not {repeats!r}")
+    batch, number, _ = batches.resolve_any(store, reference)
+    if number is not None:
+        raise InputError(f"{reference} is a job; extend its batch, {batch}")
+    manifest = batches.read_manifest(store, batch)
+    check_parsers(connections, read_definitions(store, batch))
+    _let_stop(connections, batch)
+    parts = batches.read_parts(store, batch)
+    jobs = [job for part in parts.values() for job in part]
+    check_size(batch, len(jobs) + repeats * (manifest.jobs // manifest.repeats))
+    first, extension = max(j.repeat for j in jobs) + 1, max(j.extension for j in jobs) + 1
+    more = rounds_of(manifest, jobs, range(first, first + repeats))
+    parts[len(jobs) + 1] = more = [replace(job, extension=extension) for job in more]
+    if not batches.write_jobs(store, batch, len(jobs) + 1, [job.encode() for job in more]):
+        raise InputError(f"the batch {batch} has just been given other jobs; see its status")
+    submission.queue_missing(connections, manifest, parts, read_records(store, batch))
+    return Submission(batch, manifest.name, len(more), len(more))
 
 
 def _let_stop(connections: Connections, batch: str) -> None:

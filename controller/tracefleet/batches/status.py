@@ -75,6 +75,8 @@ def _stored_status(connections: Connections, batch: str) -> BatchStatus:
     jobs = len(listed)
     counts = Counter[str](record.state for record in records.values())
     lost = jobs - len(records)
+    stop = batches.read_stop(connections.store, batch) if manifest.until else None
+    unfinished = bool(lost or (manifest.until and not stop))
     return BatchStatus(
         batch=batch,
         name=manifest.name,
@@ -82,10 +84,11 @@ def _stored_status(connections: Connections, batch: str) -> BatchStatus:
         jobs=jobs,
         counts={state: counts[state] for state in FINAL_STATES} | ({"lost": lost} if lost else {}),
         good=sum(record.good for record in records.values()),
-        finished=not lost,
+        finished=not unfinished,
+        growth=stop,
         replaced=len(replaced(listed, records)),
         waiting=[f"Redis does not know this batch; `tracefleet retry {batch}` queues the rest"]
-        * bool(lost),
+        * unfinished,
     )
 
 

@@ -72,9 +72,9 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
         cooldown=spec.cooldown or 0.0,
         baseline=file.baseline,
         order=spec.order,
-        **spec.model_dump(
-            include={"repeats", "paired", "priority", "deadline", "max_attempts", "labels"}
-        ),
+        repeats=file.repeats,
+        until=file.until,
+        **spec.model_dump(include={"paired", "priority", "deadline", "max_attempts", "labels"}),
     )
     template = file.template
     files = [
@@ -127,7 +127,8 @@ def store_and_admit(
 ) -> bool:
     """Store a batch and queue it; False if another submission with its id was quicker."""
     store, lines = connections.store, [job.encode() for job in jobs]
-    manifest.features = features.among(set().union(*{job.needs for job in jobs}))
+    used = features.among(set().union(*{job.needs for job in jobs}))
+    manifest.features = sorted({*manifest.features, *used})
     if not batches.write_jobs(store, manifest.batch, 1, lines):
         stored = batches.read_parts(store, manifest.batch)[1]
         if stored != jobs:
@@ -158,11 +159,14 @@ def queue_missing(
     manifest: Manifest,
     parts: Mapping[int, list[Job]],
     records: Mapping[int, Verdict],
+    *,
+    growth: bool = False,
 ) -> int:
     """Queue the stored jobs that have no record and that the ledger does not know."""
-    ledger, queued = connections.ledger, 0
+    ledger, store, queued = connections.ledger, connections.store, 0
     unknown = {first: parts[first] for first in parts.keys() - ledger.parts(manifest.batch)}
-    if all(job.number in records for jobs in unknown.values() for job in jobs):
+    growing = growth or (manifest.until and not batches.read_stop(store, manifest.batch))
+    if not growing and all(job.number in records for jobs in unknown.values() for job in jobs):
         return 0
     for first, jobs in sorted(unknown.items()):
         known = [records[job.number] for job in jobs if job.number in records]
@@ -173,7 +177,7 @@ def queue_missing(
         missing = [job for job in jobs if job.number not in records]
         with ledger.unstaging(manifest, first, missing):
             lanes = ledger.stage(manifest, first, missing, [job.encode() for job in missing])
-            if ledger.admit(manifest, first, missing, lanes, finished, connections.store.url):
+            if ledger.admit(manifest, first, missing, lanes, finished, store.url, growth=growth):
                 queued += len(missing)
     wake_hosts(connections, manifest)
     return queued

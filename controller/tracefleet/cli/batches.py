@@ -12,7 +12,7 @@ import click
 from tracefleet.cli.options import with_lab
 from tracefleet_shared import console
 from tracefleet_shared.errors import TracefleetError
-from tracefleet_shared.text import counted, printable
+from tracefleet_shared.text import counted, one_line, printable
 
 if TYPE_CHECKING:
     from tracefleet.batches.preview import Preview
@@ -99,6 +99,8 @@ def _print_preview(preview: "Preview") -> None:
 @wait_option
 @timeout_option
 @click.option("--key", help="Makes this safe to repeat: the same key gives the same batch.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="Add a label.")
+@click.option("--repeats", type=click.IntRange(min=1), help="In place of the file's repeats.")
 @console.json_option
 @with_lab
 def submit(
@@ -108,10 +110,13 @@ def submit(
     wait: bool,
     timeout: float | None,
     key: str | None,
+    labels: tuple[str, ...],
+    repeats: int | None,
     as_json: bool,
 ) -> int:
     """Queue a batch, and print its id."""
-    made = lab.submit(file, _values(assignments), key=key)
+    given = console.pairs(labels, "--label")
+    made = lab.submit(file, _values(assignments), key=key, labels=given, repeats=repeats)
     return _announce(lab, made, wait or timeout is not None, as_json, timeout)
 
 
@@ -141,6 +146,9 @@ def _print_status(found: "list[BatchStatus]") -> None:
     print_table(("batch", "name", "operator", "ended", "good", "now"), rows, right=(3, 4))
     for reason in found[0].waiting[1:] if len(found) == 1 else ():
         console.say(f"also waiting: {reason}")
+    for entry in found:
+        if entry.growth and (len(found) == 1 or not entry.finished):
+            console.say(one_line(f"{entry.batch}: {entry.growth}"))
     if job := found[0].job:
         where = f" on {job.host} (attempt {job.attempt})" if job.host else ""
         console.say(f"\n{job.job}: {job.state}{where}" + (f": {job.reason}" if job.reason else ""))
@@ -199,6 +207,17 @@ def cancel(lab: "Lab", batch: str, as_json: bool) -> None:
 def retry(lab: "Lab", batch: str, missing: bool, wait: bool, as_json: bool) -> int:
     """Queue again what gave no usable run or was lost, or one job (BATCH.NUMBER)."""
     return _announce(lab, lab.retry(batch, missing_only=missing), wait, as_json)
+
+
+@click.command()
+@click.argument("batch")
+@click.option("--repeats", type=click.IntRange(min=1), required=True, help="How many to add.")
+@wait_option
+@console.json_option
+@with_lab
+def extend(lab: "Lab", batch: str, repeats: int, wait: bool, as_json: bool) -> int:
+    """Add repeats of every case to a batch."""
+    return _announce(lab, lab.extend(batch, repeats), wait, as_json)
 
 
 @click.command()
@@ -262,4 +281,4 @@ def reparse(lab: "Lab", batch: str, template: Path | None, original: bool, as_js
     return 0 if good == len(judged) else 1
 
 
-COMMANDS = [plan, submit, status, wait, logs, cancel, retry, rerun, push, reparse]
+COMMANDS = [plan, submit, status, wait, logs, cancel, retry, extend, rerun, push, reparse]

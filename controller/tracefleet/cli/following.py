@@ -79,6 +79,8 @@ def follow(lab: Lab, batch: str, timeout: float | None, as_json: bool) -> int:
     elif status.finished:
         listing = f"`tracefleet verdicts {status.batch}` lists them"
         console.say(f"{status.good:,} of {status.jobs:,} jobs are good; {listing}")
+    if status.growth and not as_json:
+        console.note(one_line(f"The batch {status.batch}: {status.growth}"))
     if not status.finished:
         console.note(f"The batch {status.batch} has not finished: {activity(status)}")
     return 0 if status.all_good else 1

@@ -36,11 +36,12 @@ class Percentage(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        # The sign is required: a bare 0.02 could mean either of two things.
-        number = str(value).removesuffix("%").strip()
-        if not str(value).endswith("%") or not number.replace(".", "", 1).isdecimal():
-            self.fail(f"{value!r} is not a percentage; write it as in 2% or 0.5%", param, ctx)
-        return float(number) / 100
+        from tracefleet_shared.spec.syntax.units import fraction
+
+        try:
+            return fraction(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 gate_option = click.option(
@@ -209,18 +210,26 @@ def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
 @click.option("--metric", "metrics", multiple=True, metavar="GLOB", help="Only these metrics.")
 @click.option("--confidence", type=Percentage(), default="95%", show_default=True)
 @gate_option
+@click.option("--require-clear", is_flag=True, help="Exit 1 too if such a loss is not ruled out.")
 @console.json_option
 @with_lab
-def compare(lab: "Lab", batch: str, tolerance: float | None, as_json: bool, **how: Any) -> int:
+def compare(
+    lab: "Lab", batch: str, tolerance: float | None, require_clear: bool, as_json: bool, **how: Any
+) -> int:
     """Tell what a parameter changes, or what changed since another batch."""
-    return show_comparison(lab.compare(batch, **how), tolerance, as_json)
+    comparison = lab.compare(batch, **how)
+    if require_clear and tolerance is None and (tolerance := comparison.within) is None:
+        raise InputError("--require-clear needs a margin, such as --fail-on-regression 2%")
+    return show_comparison(comparison, tolerance, as_json, require_clear)
 
 
-def show_comparison(comparison: "Comparison", tolerance: float | None, as_json: bool) -> int:
+def show_comparison(
+    comparison: "Comparison", tolerance: float | None, as_json: bool, require_clear: bool = False
+) -> int:
     """Print a comparison, and return the exit status."""
     from tracefleet.cli.tables.comparison import print_comparison
 
-    gate = None if tolerance is None else comparison.gate(tolerance)
+    gate = None if tolerance is None else comparison.gate(tolerance, require_clear=require_clear)
     if as_json:
         console.say_json(asdict(comparison) | {"gate": gate and asdict(gate)})
     else:

@@ -67,6 +67,7 @@ def _comparison(
         return compare(batch.manifest.batch, sides.by_batch(batch, baseline), metrics)
     if not by and not batch.varying:
         raise InputError("no parameter varies in this batch")
+    by = by or next((name for name in batch.varying if name in batch.manifest.baseline), None)
     fewest = by or min(batch.varying, key=lambda n: len({s.params.get(n) for s in batch.summaries}))
     return compare(batch.manifest.batch, sides.by_parameter(batch, fewest), metrics)
 

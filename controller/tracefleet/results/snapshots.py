@@ -24,4 +24,5 @@ def take(store: Store, batch: str, earlier: Snapshot | None = None) -> Snapshot:
     changed = [job for job in jobs if job.number not in known]
     verdicts = records.each_verdict(store, manifest, changed, tags)
     known |= {job.number: Summary.of(v) for job, v in zip(changed, verdicts, strict=True)}
-    return Snapshot(manifest, jobs, [known[job.number] for job in jobs], tags, job_lists)
+    growing = bool(manifest.until) and layout.stop(batch) not in job_lists
+    return Snapshot(manifest, jobs, [known[job.number] for job in jobs], tags, job_lists, growing)

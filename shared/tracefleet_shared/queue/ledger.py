@@ -70,10 +70,15 @@ class Ledger:
         lanes: Iterable[Lane],
         finished: Mapping[str, int] | None = None,
         store: str = "",
+        *,
+        growth: bool = False,
     ) -> bool:
-        """Queue a staged part in one step; False if it already was."""
+        """Queue a staged part in one step; False if it already was.
+
+        A part that is `growth` lifts no cancel, and starts no new deadline.
+        """
         fields = {
-            "manifest": manifest.encode().decode(),
+            "manifest": manifest.for_workers().encode().decode(),
             "name": manifest.name,
             "store": store,
             "operator": manifest.operator,
@@ -81,8 +86,10 @@ class Ledger:
             "paired": str(int(manifest.paired)),
             "max_attempts": str(manifest.max_attempts),
         }
+        # The store knows whether it has stopped, and the next step of its growth asks there.
+        fields |= {"growing": "1"} if manifest.until else {}
         answer = self.connection.run(
-            "admit",
+            "grow" if growth else "admit",
             manifest.batch,
             part,
             json.dumps(fields),
@@ -97,6 +104,12 @@ class Ledger:
         if answer == "stopping":
             raise InputError(f"the batch {manifest.batch} is still stopping; try again in a moment")
         return bool(answer == "admitted")
+
+    def explain_growth(self, batch: str, reason: str) -> None:
+        self.connection.run("set_growth", batch, 1, reason)
+
+    def end_growth(self, batch: str, reason: str) -> None:
+        self.connection.run("set_growth", batch, 0, reason)
 
     def parts(self, batch: str) -> set[int]:
         return {int(part) for part in self.connection.one("SMEMBERS", f"tf:batch:{batch}:parts")}

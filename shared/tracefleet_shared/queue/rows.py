@@ -68,6 +68,10 @@ class BatchRow(Part):
     deadline: int | None = None
     closed: int | None = None
     stop: str | None = None
+    reason: str | None = None
+    # Whether it may get another round, and why it got the last one or stopped.
+    growing: bool = False
+    growth: str | None = None
     # The time that hosts spent on `timed` accepted attempts.
     busy_ms: int = 0
     timed: int = 0

@@ -7,21 +7,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, groupby, islice, product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, WrapValidator
+from pydantic import Field, TypeAdapter, WrapValidator, model_validator
 
 from tracefleet_shared import features
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.features import Feature, added
-from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest, Order
+from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest, Order, Until
 from tracefleet_shared.spec.syntax.fields import Scalar, Spec, Title, Word
 from tracefleet_shared.spec.syntax.reading import Location, fault_at, read_toml, validated
-from tracefleet_shared.spec.syntax.units import Duration
+from tracefleet_shared.spec.syntax.units import Duration, Percentage
 from tracefleet_shared.spec.template import Planner
 from tracefleet_shared.spec.template_file import TemplateFile, find_template
 
 JOB_LIMIT = 1_000_000
+# From one look at a growing batch to the next.
+_GROWTH = 1.5
 # Even two cases fit a wrong seed for so many rounds only once in a million batches.
 _CHECKED_ROUNDS = 20
 
@@ -45,11 +47,41 @@ def _as_toml(node: object, depth: int = 0) -> Any:
     return os.fspath(node) if isinstance(node, os.PathLike) else node
 
 
+class Repeats(Spec):
+    """Repeats that go on until every comparison is clear, or known to `within`."""
+
+    min: Annotated[int, Field(ge=2)] = 5
+    max: Annotated[int, Field(le=JOB_LIMIT)]
+    within: Percentage
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.max < self.min:
+            raise ValueError(f"max is {self.max}, which is less than min, {self.min}")
+        if not self.within:
+            raise ValueError("within must be more than 0%")
+        return self
+
+    def until(self) -> Until:
+        """Each look costs some of the confidence, so they come ever more rarely."""
+        looks = [self.min]
+        while (repeats := math.ceil(looks[-1] * _GROWTH)) * math.sqrt(_GROWTH) < self.max:
+            looks.append(repeats)
+        return Until(looks=sorted({*looks, self.max}), within=self.within)
+
+
+def _repeats(value: object, _: Callable[[object], object]) -> object:
+    """Picks the form itself, so that an error speaks of that form alone."""
+    if isinstance(value, dict | Repeats):
+        return Repeats.model_validate(value)
+    return TypeAdapter(Annotated[int, Field(ge=1, strict=True)]).validate_python(value)
+
+
 class BatchSpec(Spec):
     name: Title | None = None
     # A file, a built-in's name, or the template's own tables.
     template: Annotated[str | dict[str, Any], WrapValidator(_one_complaint)]
-    repeats: Annotated[int, Field(ge=1)] = 1
+    repeats: Annotated[Annotated[int, Field(ge=1)] | Repeats, WrapValidator(_repeats)] = 1
     paired: bool = False
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
     deadline: Duration | None = None
@@ -110,7 +142,14 @@ def written_cases(manifest: Manifest, jobs: Sequence[Job]) -> list[Values] | Non
 class BatchFile:
     """A batch file with every case planned, so that any fault shows before a job is queued."""
 
-    def __init__(self, batch: Path | Mapping[str, Any], overrides: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        batch: Path | Mapping[str, Any],
+        overrides: Mapping[str, object],
+        *,
+        labels: Mapping[str, str] | None = None,
+        repeats: int | None = None,
+    ) -> None:
         """Paths in a file are relative to it, and those in a mapping to the current folder."""
         path = batch if isinstance(batch, Path) else Path("batch")
         self.path, self.source = path, str(path)
@@ -122,11 +161,19 @@ class BatchFile:
                 else "has it as `template`"
             )
             raise InputError(f"{path}: this is a template; a batch file {where}")
+        if labels and isinstance(own := data.get("labels", {}), dict):
+            data["labels"] = own | dict(labels)
+        if repeats is not None:
+            data["repeats"] = repeats
         self.spec = spec = validated(BatchSpec, data, self.source)
+        self.until = spec.repeats.until() if isinstance(spec.repeats, Repeats) else None
+        # As submitted, and at most.
+        self.repeats = spec.repeats.min if isinstance(spec.repeats, Repeats) else spec.repeats
+        self.most_repeats = self.until.looks[-1] if self.until else self.repeats
         self.name = spec.name or path.stem
         axes = {name: values for name, values in spec.matrix.items() if name not in overrides}
         combinations = math.prod(map(len, axes.values())) * max(len(spec.cases), 1)
-        check_size(self.source, combinations * spec.repeats)
+        check_size(self.source, combinations * self.most_repeats)
         self.template_file = file = self._template(spec.template)
         given = [file.complete(values) for values in self._values(axes, file.accept_set(overrides))]
         self.template = file.template()
@@ -210,12 +257,12 @@ class BatchFile:
 
         With `hosts`, the whole batch goes to each of them.
         """
-        check_size(self.source, len(self.cases) * self.spec.repeats * max(len(hosts), 1))
+        check_size(self.source, len(self.cases) * self.most_repeats * max(len(hosts), 1))
         places, jobs = list(range(len(self.cases))), list[Job]()
         orders = cycle([places]) if self.spec.order == "written" else _shuffles(seed, len(places))
         # A paired group needs one host that can run all of it.
         together = self.needs if self.spec.paired else None
-        for host, repeat in product(hosts or [""], range(1, self.spec.repeats + 1)):
+        for host, repeat in product(hosts or [""], range(1, self.repeats + 1)):
             for case in (self.cases[place] for place in next(orders)):
                 needs = together or case.needs
                 jobs.append(Job(len(jobs) + 1, repeat, case.plan, case.params, needs, host or None))

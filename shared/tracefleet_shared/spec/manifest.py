@@ -106,6 +106,11 @@ class Manifest(Document):
         if self.until:
             # The first release would take it for finished, and its intervals for a fixed batch's.
             self.schema_version = max(self.schema_version, 2)
+            self.features = sorted({*self.features, Feature.UNTIL_CLEAR.value})
+
+    def for_workers(self) -> Self:
+        """Hosts and parsers of any release can serve a growing batch."""
+        return self.model_copy(update={"schema_version": 1})
 
     @classmethod
     def _refuse_newer(cls, header: Header, what: str) -> None:

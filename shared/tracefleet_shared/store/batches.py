@@ -14,6 +14,16 @@ def write_jobs(store: Store, batch: str, first: int, lines: list[bytes]) -> bool
     return store.create(layout.job_list(batch, first), (line + b"\n" for line in lines))
 
 
+def write_stop(store: Store, batch: str, reason: str) -> None:
+    store.create(layout.stop(batch), [reason.encode(errors="replace") + b"\n"])
+
+
+def read_stop(store: Store, batch: str) -> str | None:
+    """None while a batch may still grow."""
+    data = store.get(layout.stop(batch))
+    return None if data is None else data.decode(errors="replace").strip() or "stopped growing"
+
+
 def write_manifest(store: Store, manifest: Manifest) -> bool:
     """Store the manifest, after the job list. Return False if the id is another batch's."""
     key, data = layout.manifest(manifest.batch), manifest.encode()
@@ -58,11 +68,18 @@ def batch_ids(store: Store, prefix: str = "") -> list[str]:
 
 
 def resolve(store: Store, reference: str) -> str:
-    """A batch's id, from the id, a name (its newest batch) or a unique start of the id."""
+    """A batch's id, from the id, a unique start of it, a name (its newest batch) or `NAME~N`."""
     if re.fullmatch(ids.BATCH, reference) and store.exists(layout.manifest(reference)):
         return reference
     if entries := store.list(layout.named(reference)):
         return max(entries).rpartition("-")[2]
+    earlier = re.fullmatch(r"(.+)~([0-9]{1,9})", reference, re.DOTALL)
+    if earlier and (entries := store.list(layout.named(earlier[1]))):
+        if (back := int(earlier[2])) >= len(entries):
+            raise MissingError(
+                f"there is no {reference!r}: the oldest batch of that name is ~{len(entries) - 1}"
+            )
+        return sorted(entries)[-1 - back].rpartition("-")[2]
     found = batch_ids(store, reference) if re.fullmatch(r"[0-9a-f]{1,12}", reference) else []
     if len(found) > 1:
         raise InputError(

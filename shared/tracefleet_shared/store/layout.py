@@ -20,8 +20,13 @@ def job_lists(batch: str) -> str:
 
 
 def job_list(batch: str, first: int) -> str:
-    """The jobs that were submitted, or added by one `retry`, numbered from `first`."""
+    """The jobs that were submitted, or added at one time, numbered from `first`."""
     return f"{job_lists(batch)}{first}.jsonl"
+
+
+def stop(batch: str) -> str:
+    """Why a growing batch stopped. Until this exists, it may get more jobs."""
+    return f"{job_lists(batch)}stopped.txt"
 
 
 def named(name: str) -> str:

@@ -201,6 +201,10 @@ class Comparison:
     shortages: list[str] = field(default_factory=list)
     # The other sides that have pending or cancelled jobs.
     unfinished: list[str] = field(default_factory=list)
+    # The intervals hold over this many looks: a growing batch's planned ones, and each `extend`.
+    looks: int = 1
+    # A growing batch's margin, as a fraction.
+    within: float | None = None
 
     @property
     def _main(self) -> list[Change]:
@@ -215,8 +219,11 @@ class Comparison:
     def intervals(self) -> int:
         return sum(change.low is not None for change in self._main)
 
-    def gate(self, tolerance: float) -> Gate:
-        """Fails on more failed or lost jobs, a loss past `tolerance` (as 0.02), or too few runs."""
+    def gate(self, tolerance: float, *, require_clear: bool = False) -> Gate:
+        """Fails on more failed or lost jobs, a loss past `tolerance` (as 0.02), or too few runs.
+
+        With `require_clear` it also fails on whatever is not ruled out.
+        """
         judged = [change for change in self.changes if change.better]
         failures = [rate.text for rate in self.failure_rates if rate.outcome == "worse"]
         undecided = [
@@ -244,4 +251,6 @@ class Comparison:
                 undecided.append(f"{title}: {change.interval_text}")
             elif any(change.is_worse(value, tolerance) for value in change.outliers):
                 undecided.append(f"{title}: pairs set aside at {change.outliers_text}")
+        if require_clear:
+            failures += [f"not ruled out: {text}" for text in undecided]
         return Gate(not failures, tolerance, failures, undecided)

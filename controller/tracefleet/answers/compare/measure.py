@@ -90,17 +90,19 @@ def compare(
     ]
     # Bonferroni: within a role, the chances that each interval misses add up to the one allowed.
     sizes = Counter(case.role for case in cases if case.matched.size >= 2)
-    rates = failure_rates(sides, simulated, (1 - confidence) / 2)
+    alpha = (1 - confidence) / sides.looks
+    rates = failure_rates(sides, simulated, alpha / 2)
     judged = [case.matched.size for case in cases if case.kind.better and case.matched.size]
     share = _SPLIT_SHARE if rates or min(judged, default=0) < ENOUGH else _WHOLE_SHARE
-    gate_alpha = (1 - confidence) * share / max(len(judged), 1)
-    changes = [_change(c, (1 - confidence) / (sizes[c.role] or 1), gate_alpha) for c in cases]
+    gate_alpha = alpha * share / max(len(judged), 1)
+    changes = [_change(c, alpha / (sizes[c.role] or 1), gate_alpha) for c in cases]
     if len(chosen) > MANY:
         changes = clearest_first(changes)
     warnings = [*sides.warnings, *_unlike(contrasts, sides.of_programs), *_set_aside(changes)]
     if any(_confounded(case.matched) for case in cases):
         warnings.append(_CONFOUNDED)
     too_few, unfinished = shortages(sides, simulated)
+    growing = [f"the batch {name} is still growing" for name in sides.growing]
     return Comparison(
         batch=batch,
         by=sides.by,
@@ -109,11 +111,13 @@ def compare(
         simulated=simulated,
         changes=changes,
         left_out=omissions.listed(),
-        warnings=warnings,
+        warnings=warnings + growing,
         lost_metrics=list(lost),
         failure_rates=rates,
         shortages=too_few,
-        unfinished=unfinished,
+        unfinished=unfinished + growing,
+        looks=sides.looks,
+        within=sides.within,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tracefleet.answers.compare.baseline import named_value, usual_value
 from tracefleet.answers.snapshot import Snapshot
@@ -37,6 +37,11 @@ class Sides:
     of_hosts: bool = False
     # The parameter chooses the program, so it is no news that the binaries differ.
     of_programs: bool = False
+    # The confidence is shared among this many looks at the same runs.
+    looks: int = 1
+    # The margin of a batch that repeats until it is clear, and the batches that still do.
+    within: float | None = None
+    growing: Sequence[str] = ()
 
 
 def by_setting(jobs: Iterable[Summary], names: Sequence[str]) -> dict[Key, list[Summary]]:
@@ -47,6 +52,8 @@ def by_setting(jobs: Iterable[Summary], names: Sequence[str]) -> dict[Key, list[
 
 
 def _sole_parameter(batch: Snapshot) -> str:
+    for name in batch.manifest.baseline.keys() & batch.varying:
+        return name
     if len(batch.varying) == 1:
         return batch.varying[0]
     if not batch.varying:
@@ -75,6 +82,8 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
     others = [other for other in others if other not in tied]
     if equals:
         reference, certain = named_value(name, values, given), True
+    elif name in batch.manifest.baseline:
+        reference, certain = batch.manifest.baseline[name], True
     else:
         reference, certain = (
             (values[0], True) if of_hosts else usual_value(batch, name, values, others)
@@ -99,14 +108,37 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
             f"the stored jobs leave open which {name} was written first, so the baseline {labels} "
             f"is a guess; name it with --by {name}=VALUE"
         )
+    jobs = batch.summaries
+    if batch.manifest.until and not of_hosts:
+        whole, contrasts = _jobs_in(contrasts), [*map(_same_rounds, contrasts)]
+        if late := whole - _jobs_in(contrasts):
+            jobs = [job for job in jobs if job.job not in late]
+            warnings.append(
+                f"{len(late):,} jobs ran after their other side stopped, and are unused"
+            )
     return Sides(
         contrasts,
-        batch.summaries,
+        jobs,
         by=name,
         warnings=warnings,
         of_hosts=of_hosts,
         of_programs=_chooses_program(batch, name),
+        looks=batch.looks,
+        within=batch.manifest.until.within if batch.manifest.until else None,
+        growing=[batch.manifest.batch] * batch.growing,
     )
+
+
+def _jobs_in(contrasts: Iterable[Contrast]) -> set[str]:
+    return {job.job for c in contrasts for job in (*c.before, *c.after)}
+
+
+def _same_rounds(contrast: Contrast) -> Contrast:
+    """A baseline that went on for other cases must not change an answer that was settled."""
+    both = contrast.before, contrast.after
+    shared = {job.repeat for job in both[0]} & {job.repeat for job in both[1]}
+    before, after = ([job for job in side if job.repeat in shared] for side in both)
+    return replace(contrast, before=before, after=after)
 
 
 def _chooses_program(batch: Snapshot, name: str) -> bool:
@@ -151,4 +183,13 @@ def by_batch(batch: Snapshot, baseline: Snapshot) -> Sides:
             f"the sides differ in template: {old.template_name} against {new.template_name}"
         )
     jobs = [*baseline.summaries, *batch.summaries]
-    return Sides(contrasts, jobs, baseline=old.batch, warnings=warnings)
+    return Sides(
+        contrasts,
+        jobs,
+        baseline=old.batch,
+        warnings=warnings,
+        # Either batch may have stopped at any of its looks.
+        looks=batch.looks + baseline.looks - 1,
+        within=new.until.within if new.until else None,
+        growing=[one.manifest.batch for one in (baseline, batch) if one.growing],
+    )

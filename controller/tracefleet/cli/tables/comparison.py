@@ -24,9 +24,9 @@ def _some(names: list[str]) -> str:
     )
 
 
-def _first(title: str, texts: list[str]) -> list[str]:
-    more = [f"and {len(texts) - MANY:,} more; --json lists all"] if len(texts) > MANY else []
-    return [f"{title}: {text}" for text in texts[:MANY] + more]
+def _first(title: str, texts: list[str], most: int = MANY) -> list[str]:
+    more = [f"and {len(texts) - most:,} more; --json lists all"] if len(texts) > most else []
+    return [f"{title}: {text}" for text in texts[:most] + more]
 
 
 def _left_out(entry: LeftOut, batch: str) -> str:
@@ -79,6 +79,7 @@ def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
     remarks = [] if comparison.measured else ["Nothing could be compared."]
     if comparison.intervals:
         over = counted(comparison.intervals, "interval")
+        over += f" and {comparison.looks} looks" if comparison.looks > 1 else ""
         remarks.append(f"Medians by side; {100 * comparison.confidence:g}% confidence over {over}.")
     remarks += _advice(comparison)
     remarks += [f"{rate.outcome}: {rate.text}" for rate in comparison.failure_rates]
@@ -90,7 +91,8 @@ def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
     remarks += [f"warning: {warning}" for warning in comparison.warnings]
     if gate:
         limit = f"{100 * gate.tolerance:g}%"
-        remarks += _first("not ruled out", gate.undecided)
+        open_ = [text for text in gate.undecided if f"not ruled out: {text}" not in gate.failures]
+        remarks += _first("not ruled out", open_, _NAMED)
         remarks += _first("FAILED", gate.failures)
         remarks += [f"Passed: nothing is shown to be more than {limit} worse."] * gate.passed
     for remark in remarks:

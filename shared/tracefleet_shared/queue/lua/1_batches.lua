@@ -35,7 +35,7 @@ function op.unstage(batch, part, first, last, ...)
 end
 
 -- One step shows the whole part. `counts` also carries the jobs that the store knows as finished.
-function op.admit(batch, part, fields, counts, seconds, first, last, ...)
+local function admit(anew, batch, part, fields, counts, seconds, first, last, ...)
   if admitted(batch, part) then return 'known' end
   local key, lanes = batch_key(batch), { ... }
   for _, number in ipairs(last == '' and {} or { first, last }) do
@@ -45,14 +45,15 @@ function op.admit(batch, part, fields, counts, seconds, first, last, ...)
     if call('EXISTS', 'tf:lane:' .. lane) == 0 then return 'unstaged' end
   end
   local unfinished = number_or_0(batch_get(batch, 'queued')) + number_or_0(batch_get(batch, 'running'))
-  if batch_get(batch, 'stop') ~= '' and unfinished > 0 then return 'stopping' end
+  if anew and batch_get(batch, 'stop') ~= '' and unfinished > 0 then return 'stopping' end
 
   call('SET', 'tf:version', VERSION)
   for field, value in pairs(cjson.decode(fields)) do call('HSET', key, field, value) end
   for state, count in pairs(cjson.decode(counts)) do call('HINCRBY', key, state, whole(count)) end
-  call('HDEL', key, 'stop', 'reason', 'closed')
+  call('HDEL', key, 'closed')
+  if anew then call('HDEL', key, 'stop', 'reason') end
   call('HSETNX', key, 'opened', whole(now))
-  if seconds ~= '' then call('HSET', key, 'deadline', whole(now + seconds * 1000)) end
+  if anew and seconds ~= '' then call('HSET', key, 'deadline', whole(now + seconds * 1000)) end
   call('SADD', batch_key(batch, 'parts'), part)
   call('PERSIST', batch_key(batch, 'jobs'))
   call('SADD', 'tf:open', batch)
@@ -62,6 +63,17 @@ function op.admit(batch, part, fields, counts, seconds, first, last, ...)
     publish(lane)
   end
   return 'admitted'
+end
+
+function op.admit(...) return admit(true, ...) end
+
+-- A further round is not an operator's new wish: a cancel and the deadline hold for it too.
+function op.grow(...) return admit(false, ...) end
+
+function op.set_growth(batch, growing, reason)
+  if batch_get(batch, 'growing') ~= '1' then return 0 end
+  call('HSET', batch_key(batch), 'growing', growing, 'growth', reason)
+  return 1
 end
 
 local function cancel_running(job, reason)
@@ -177,7 +189,7 @@ function op.recount(batch, rejudged, done, was_replaced, good, replaced)
 end
 
 function op.close(batch)
-  local open = call('SCARD', batch_key(batch, 'unrecorded'))
+  local open = call('SCARD', batch_key(batch, 'unrecorded')) + number_or_0(batch_get(batch, 'growing'))
   for _, state in ipairs({ 'queued', 'running', 'uploading', 'parsing' }) do
     open = open + number_or_0(batch_get(batch, state))
   end

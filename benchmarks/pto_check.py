@@ -18,10 +18,13 @@ import numpy as np
 from tracefleet_worker.pto.machine import PIPES
 from tracefleet_worker.pto.trace import (
     MAX_INSTRUCTIONS,
+    REVISION,
     Execution,
+    Launch,
     Line,
     Longs,
     Manifest,
+    Member,
     Region,
     Site,
     Trace,
@@ -49,6 +52,7 @@ def kernels(ops: int) -> dict[str, tuple[str, list[str]]]:
     return {
         "double_buffer.cpp": ("clean", ["--call", call]),
         "gemm.cpp": ("clean", ["-I", str(EXAMPLES / "include"), "--arg", f"k={ops // 5 * 64}"]),
+        "fused.cpp": ("clean", ["--blocks", "1", "--arg", f"tiles={ops // 12}"]),
         "double_buffer.pto": ("clean", ["--arg", f"rows={ops // 4}"]),
         "unsynced.pto": ("faulty", ["--arg", f"rows={ops // 4}"]),
     }
@@ -89,6 +93,7 @@ def loop(
     order = (np.arange(length) % len(sites)).astype(np.uint16)
     operands = int(np.array([len(site.operands) for site in sites])[order].sum())
     manifest = Manifest(
+        revision=REVISION,
         kernel="k.pto",
         arch="a2a3",
         lines=list(lines),
@@ -128,6 +133,16 @@ def unrolled(count: int) -> Trace:
     return loop(sites, regions, count, lambda n: n * 16, lines)
 
 
+def on_cores(trace: Trace, cores: int) -> Trace:
+    """The trace's one execution on each core of a launch."""
+    members = [Member(0, "vector", block, 0) for block in range(cores)]
+    trace.manifest.launches = [Launch(entry="k", kind="vector", blocks=cores, members=members)]
+    return trace
+
+
+SIGNAL = Site(kind="signal", name="signal", place=0, pipe="V", channel="ffts0")
+AWAIT = Site(kind="await", name="await", place=0, pipe="S", channel="ffts")
+
 # Each makes a trace that is about as large as a number says, in one respect.
 WORST: dict[str, Callable[[int], Trace]] = {
     "ops on one tile": lambda n: loop([OP], [ROW], n),
@@ -154,6 +169,11 @@ WORST: dict[str, Callable[[int], Trace]] = {
         4,
     ),
     "distinct instructions": lambda n: unrolled(n // 100),
+    "ops on 24 cores": lambda n: on_cores(loop([OP, BARRIER], [ROW], n // 100), 24),
+    "signals on 3 cores": lambda n: on_cores(loop([OP, SIGNAL, AWAIT], [ROW], n // 20), 3),
+    "cached scalar stores": lambda n: loop(
+        [OP.model_copy(update={"pipe": "S", "cached": True})], [ROW], n // 10, lambda n: n * 64
+    ),
 }
 
 

@@ -18,6 +18,7 @@ class Feature(StrEnum):
     """The values are stored in jobs and runs, and never change."""
 
     DECIMAL_MARK = "decimal-mark"
+    PTO_LAUNCH = "pto-launch"
     OUTPUTS = "outputs"
     BUILD_CACHE = "build-cache"
     METRIC_SOURCES = "metric-sources"

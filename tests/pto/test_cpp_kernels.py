@@ -99,7 +99,7 @@ CASES = {
     "unknown": ("TMYSTERY(v, u);", "unknown_op", "unknown_op"),
     "other_core": ("wait_flag_dev(0);", "cross_core", "cross_core"),
     "other_device": (
-        "Event<Op::TABS, Op::TLOAD> e = TABS(u, v); comm::TPUT(out, in, u, e);",
+        "Event<Op::TABS, Op::TLOAD> e = TABS(u, v); comm::TWAIT(out, 1, comm::WaitCmp::EQ, e);",
         *["cross_core"] * 2,
     ),
     "rare_branch": (LOADED + "if (u.GetValue(0) == 42.5f) TABS(v, u);", *["data_branch"] * 2),

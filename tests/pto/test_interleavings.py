@@ -52,7 +52,12 @@ class Search:
         word, *rest = self.program[n]
         own = [m for m in range(n) if self.pipes[m] == self.pipes[n]]
         if state[n] == 0:
-            return all(state[m] >= (3 if self.pipes[m] == "S" else 1) for m in range(n))
+            # The scalar unit goes on while what it wrote is still on its way.
+            least = {"poke": 2, "set": 2}
+            return all(
+                state[m] >= (least.get(self.program[m][0], 3) if self.pipes[m] == "S" else 1)
+                for m in range(n)
+            )
         if state[n] == 2:
             return word not in ("set", "rls") or all(state[m] == 3 for m in own)
         if state[n] == 3 or any(state[m] < 2 for m in own):
@@ -80,6 +85,8 @@ class Search:
 
     def conflict(self, m, n):
         (p, reads, writes), (q, its_reads, its_writes) = (effects(*self.program[k]) for k in (m, n))
+        if p == q == "S":
+            return False
         if p == q and p != "V":
             return bool(writes & its_writes)
         if p == q and self.arch == "a5":

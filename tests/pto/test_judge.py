@@ -125,7 +125,7 @@ def test_large_id_survives_the_file(tmp_path):
 
 
 def test_newer_trace_asks_for_an_upgrade(folder):
-    (folder / MANIFEST).write_text('{"schema_version": 2}')
+    (folder / MANIFEST).write_text('{"schema_version": 3}')
     with pytest.raises(InputError, match="upgrade tracefleet"):
         judge(folder)
 

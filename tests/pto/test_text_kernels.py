@@ -92,7 +92,7 @@ def test_arguments_grow_until_a_loop_repeats(loop, sizes):
     assert [size for size in tried if size != "128"] == sizes
     (war,) = (finding for finding in check(recorded).findings if finding.kind == "war")
     assert war.inputs == {"n": "256"}
-    assert check(trace_of(text, "a5", n=5)).result == "clean"
+    assert check(trace_of(text, "a5", n=5)).result == "incomplete"
 
 
 def test_ops_that_no_argument_reaches_are_named():
@@ -127,7 +127,7 @@ def test_scalars_pass_through_arrays_and_valid_shapes():
     show
     """
     assert ids(body) == [256]
-    assert checked(body.replace("show", "")).result == "clean"
+    assert kinds(checked(body.replace("show", "")).findings) == {"not_reached"}
 
 
 @pytest.mark.parametrize(("valid", "expected"), [(64, set()), (65, {"waw"})])
@@ -141,10 +141,11 @@ def test_store_is_as_wide_as_its_tile(valid, expected):
     assert kinds(checked(body).findings) == expected
 
 
-def test_last_block_is_tried():
+@pytest.mark.parametrize(("blocks", "tried"), [(6, range(6)), (100, [*range(23), 99])])
+def test_first_blocks_and_the_last_are_tried(blocks, tried):
     text = kernel("%v = pto.get_block_idx; pto.set_flag_dyn[<PIPE_V>, <PIPE_S>, %v]")
-    recorded = record_text(text, Request(Path("k.pto"), "a5", blocks=6))
-    assert recorded.ids.tolist() == [0, 5]
+    recorded = record_text(text, Request(Path("k.pto"), "a5", blocks=blocks, launch="vector"))
+    assert recorded.ids.tolist() == list(tried)
 
 
 def test_cores_do_not_share_flags():

@@ -273,6 +273,8 @@ class Plan(Experiment):
     def needs(self) -> frozenset[str]:
         """What a host must offer to run this plan; see `HostConfig.offers`."""
         needs = {f"control:{name}" for name in self.controls}
+        if self.analysis.subject and self.workload.env.get("PTO_SYNC_LAUNCH", "auto") != "auto":
+            needs |= features.as_needs([Feature.PTO_LAUNCH])
         for stage in self.stages:
             if stage.is_whole_run:
                 needs |= features.as_needs([Feature.WHOLE_RUN_STAGES])

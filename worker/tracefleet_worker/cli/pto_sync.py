@@ -18,7 +18,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.group(context_settings=CONTEXT)
 @click.version_option(package_name="tracefleet")
 def command() -> None:
-    """Find races and hangs between the pipes of a PTO kernel, with no device."""
+    """Find races and hangs between the pipes and cores of a PTO kernel, with no device."""
 
 
 @command.command("check")

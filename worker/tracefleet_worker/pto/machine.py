@@ -1,21 +1,28 @@
-"""The core that a kernel runs on: its pipes, its local memories and its ids."""
+"""The cores that a kernel runs on: their pipes, local memories, ids and counters."""
 
 from typing import Literal, get_args
 
 Arch = Literal["a2a3", "a5"]
 Core = Literal["any", "cube", "vector"]
+# A block of a mixed launch is a cube core and two vector cores; of the others, one core.
+LaunchKind = Literal["mixed", "vector", "cube"]
 Pipe = Literal["S", "MTE2", "MTE1", "M", "FIX", "V", "MTE3"]
 Space = Literal[
     "gm", "vec", "mat", "left", "right", "acc", "bias", "scaling", "scale_left", "scale_right"
 ]
 
 ARCHS: tuple[Arch, ...] = get_args(Arch)
+LAUNCH_KINDS: tuple[LaunchKind, ...] = get_args(LaunchKind)
 PIPES: tuple[Pipe, ...] = get_args(Pipe)
 SPACES: tuple[Space, ...] = get_args(Space)
 CUBE_PIPES: frozenset[Pipe] = frozenset({"MTE1", "M", "FIX"})
 
 EVENT_IDS = 8
 BUFFER_IDS = 32
+# Each core has so many counters of each family for sync with other cores.
+COUNTER_IDS = 16
+MAX_COUNT = 15
+CACHE_LINE = 64
 
 # A space that is not listed has no known size, and is not checked against one.
 _KIB: dict[Arch, dict[Space, int]] = {

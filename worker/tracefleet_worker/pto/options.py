@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from tracefleet_shared.console import pairs
-from tracefleet_worker.pto.machine import ARCHS, Arch
+from tracefleet_worker.pto.machine import ARCHS, LAUNCH_KINDS, Arch, LaunchKind
 from tracefleet_worker.pto.request import TIME_LIMIT, Request
 
 Command = Callable[..., Any]
@@ -41,6 +41,15 @@ _OPTIONS = [
         help="Blocks in the launch. Without it, 1 and 2 are tried.",
     ),
     click.option(
+        "--launch",
+        default="auto",
+        type=click.Choice(["auto", *LAUNCH_KINDS]),
+        # The template sets it this way, because older hosts would refuse the option.
+        envvar="PTO_SYNC_LAUNCH",
+        show_default=True,
+        help="The cores of a block: a cube core and two vector cores (mixed), or one core.",
+    ),
+    click.option(
         "--time-limit",
         default=TIME_LIMIT,
         type=click.IntRange(1, 86_400),
@@ -66,6 +75,7 @@ def request_of(
     defines: tuple[str, ...],
     blocks: int,
     time_limit: int,
+    launch: LaunchKind | Literal["auto"] = "auto",
 ) -> Request:
     """Build a request. From a template, an option may be empty or hold several assignments."""
     return Request(
@@ -77,6 +87,7 @@ def request_of(
         defines=_assignments(defines),
         blocks=blocks,
         time_limit=time_limit,
+        launch=None if launch == "auto" else launch,
     )
 
 

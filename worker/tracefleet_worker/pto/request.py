@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.pto.machine import Arch
+from tracefleet_worker.pto.machine import Arch, LaunchKind
 
 TIME_LIMIT = 30
 
@@ -21,16 +21,13 @@ class Request:
     blocks: int = 0
     # Seconds for all of the kernel's executions together.
     time_limit: float = TIME_LIMIT
+    # None infers it from what the cores do.
+    launch: LaunchKind | None = None
 
     @property
     def is_text(self) -> bool:
         """Whether the kernel is `.pto` text; any other is C++."""
         return self.kernel.suffix.lower() in (".pto", ".mlir")
-
-    def block_choices(self) -> list[tuple[int, int]]:
-        """(index, count) of the first and the last block."""
-        counts = [self.blocks] if self.blocks else [1, 2]
-        return [(index, count) for count in counts for index in sorted({0, count - 1})]
 
 
 class LimitError(InputError):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.stored import DamagedError, Document, NewerFormatError, Part
-from tracefleet_worker.pto.machine import Arch, Core, Pipe, Space
+from tracefleet_worker.pto.machine import Arch, Core, LaunchKind, Pipe, Space
 from tracefleet_worker.pto.memory_budget import MemoryBudget
 
 MANIFEST = "pto-trace.json"
@@ -25,9 +25,12 @@ MAX_INSTRUCTIONS = 5_000_000
 MAX_OPERANDS = 8_000_000
 MAX_SITES = 50_000
 MAX_EXECUTIONS = 2_048
+MAX_CORES = 24
 MAX_ADDRESS = 1 << 40
 MAX_TEXT = 200
 MAX_CALLERS = 5
+# Revision 1 recorded no launches, no cache operations and little of the sync inside ops.
+REVISION = 2
 _MAX_MANIFEST_BYTES = 32 << 20
 _MAX_ROW = 256
 _ROWS_AT_ONCE = 1 << 18
@@ -35,10 +38,18 @@ _ROWS_AT_ONCE = 1 << 18
 Ints = NDArray[np.int32]
 Longs = NDArray[np.int64]
 # A long trace has to fit in a parser, so its columns are as narrow as their values allow.
-Sites = NDArray[np.uint16]
+Sites = NDArray[np.uint16 | np.int32]
 Ids = NDArray[np.int8 | np.int32]
 
-Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf"]
+# "signal" and "await" pass between cores, and need version 2 of the format.
+Kind = Literal["op", "set", "wait", "barrier", "get_buf", "rls_buf", "signal", "await"]
+# An FFTS signal has a mode, and its wait has none. The soft channels are SYNCALL's counters in
+# global memory, for which the id is the number of cores that take part, or 0 for all.
+Channel = Literal[
+    "ffts", "ffts0", "ffts1", "ffts2", "intra", "soft_vector", "soft_cube", "soft_mixed"
+]
+# dcci on one line, whose number is the id; dcci on all lines; dsb.
+CacheOp = Literal["line", "all", "sync"]
 # "add" is an atomic update; two of them need no order. "scratch" writes an unknown part.
 Mode = Literal["read", "write", "add", "scratch"]
 GapKind = Literal["unknown_op", "cross_core", "data_branch", "unit_flag", "not_reached"]
@@ -74,6 +85,13 @@ class Region(Row):
     placed: bool = True
     # Tells tiles apart that may share an address.
     tile: Index = 0
+    # The tile's name in the source, and the place where it got its address.
+    name: Text = ""
+    assigned: Index | None = None
+    # Which vector core's memory it is, when a cube core writes it.
+    subblock: Literal[0, 1] = 0
+    # The cache line around a scalar store, which is read and later written back whole.
+    line: bool = False
     length: Size
     repeats: Annotated[tuple[tuple[Size, Size], ...], Field(max_length=8)] = ()
 
@@ -105,6 +123,25 @@ class Site(Row):
     implicit: bool = False
     # An Event that got its id after the counter of its pipe pair had wrapped.
     wrapped: bool = False
+    # An implicit flag that takes one of the author's ids. Other implicit flags only give order.
+    shares_id: bool = False
+    # An implicit flag on some paths only: it takes its id, and gives no order.
+    sometimes: bool = False
+    channel: Channel | None = None
+    # A scalar access to global memory that goes through the core's data cache.
+    cached: bool = False
+    cache_op: CacheOp | None = None
+    # The pointer that a dcci on one line names.
+    buffer: Text = ""
+    # Tile data picks which bytes of its operand in global memory it touches.
+    indexed: bool = False
+    # It tells another device that earlier stores are there to be read.
+    notifies: bool = False
+
+    @property
+    def does_work(self) -> bool:
+        """Whether it is a tile op, or a store or a signal by the scalar unit."""
+        return self.notifies or any(self.pipe != "S" or mode != "read" for _, mode in self.operands)
 
 
 class Gap(Row):
@@ -113,6 +150,8 @@ class Gap(Row):
     kind: GapKind
     name: Text
     place: Index
+    # Says more than the kind does. It continues a sentence that starts with the name.
+    why: Text = ""
 
 
 class Execution(Part):
@@ -124,7 +163,31 @@ class Execution(Part):
     instructions: Index
 
 
+class Member(NamedTuple):
+    """A core of a launch. Cores that do exactly the same share an execution."""
+
+    execution: Index
+    core: Core
+    block: Index
+    subblock: Literal[0, 1]
+
+
+class Launch(Part):
+    """Executions that run at the same time. Of many blocks, only some are members."""
+
+    entry: Text
+    inputs: Annotated[dict[Text, Text], Field(max_length=_MAX_ROW)] = {}
+    kind: LaunchKind
+    blocks: Annotated[int, Field(gt=0, le=MAX_ADDRESS)] = 1
+    members: Annotated[list[Member], Field(min_length=1, max_length=MAX_CORES)]
+    # A gap may hide order between the cores, so no fault between them can be claimed.
+    unsure: bool = False
+
+
 class Manifest(Document):
+    NEWEST: ClassVar[int] = 2
+
+    revision: Index = 1
     kernel: Text
     arch: Arch
     lines: Annotated[list[Line], _TABLE]
@@ -133,6 +196,9 @@ class Manifest(Document):
     sites: Annotated[list[Site], Field(max_length=MAX_SITES, fail_fast=True)]
     gaps: Annotated[list[Gap], _TABLE]
     executions: Annotated[list[Execution], Field(max_length=MAX_EXECUTIONS, fail_fast=True)]
+    launches: Annotated[list[Launch], Field(max_length=MAX_EXECUTIONS, fail_fast=True)] = []
+    # Other inputs would take paths that these did not, so sync that looks needless may not be.
+    partial: bool = False
     notes: Annotated[
         list[Annotated[str, Field(max_length=1000)]], Field(max_length=100, fail_fast=True)
     ]
@@ -173,7 +239,7 @@ class Trace:
         folder.mkdir(parents=True, exist_ok=True)
         np.stack([self.sites, self.ids], axis=1, dtype="<i4").tofile(folder / INSTRUCTIONS)
         self.addresses.astype("<i8", copy=False).tofile(folder / ADDRESSES)
-        explicit = self.manifest.model_dump_json(exclude_defaults=True)
+        explicit = self.manifest.model_dump_json(exclude_defaults=True, exclude={"schema_version"})
         version = f'{{"schema_version":{self.manifest.schema_version},'
         # Written last, so that a trace with a manifest is complete.
         (folder / MANIFEST).write_text(version + explicit[1:] + "\n", encoding="utf-8")
@@ -276,7 +342,16 @@ def _table_problems(manifest: Manifest) -> Iterator[str]:
         yield "a region is larger than any memory"
     if any(gap.place >= len(manifest.places) for gap in manifest.gaps):
         yield "a gap names a place that does not exist"
+    if any((region.assigned or 0) >= max(1, len(manifest.places)) for region in manifest.regions):
+        yield "a region names a place that does not exist"
+    for launch in manifest.launches:
+        if any(member.execution >= len(manifest.executions) for member in launch.members):
+            yield "a launch names an execution that does not exist"
+        if len({member[1:] for member in launch.members}) < len(launch.members):
+            yield "a launch names a core twice"
     for number, site in enumerate(manifest.sites):
+        if (site.kind in ("signal", "await")) != bool(site.channel):
+            yield f"site {number} and its channel do not match"
         if site.place >= len(manifest.places):
             yield f"site {number} names a place that does not exist"
         if any(region >= len(manifest.regions) for region, _ in site.operands):

@@ -62,7 +62,7 @@ class Dependences:
     def _clashes(self, memory: int, own: Longs, row: Longs) -> Iterator[tuple[Longs, Longs, Longs]]:
         operand, last = self.accesses.operand[own], self._last[memory]
         mode = self.tables.operand_mode[operand]
-        kind = self.tables.operand_pipe[operand] * len(MODES) + mode
+        kind = self.tables.operand_entry[operand].astype(np.int16) * len(MODES) + mode
         for each in sorted(set(np.unique(kind).tolist()) - last.keys()):
             self._kept += (size := 4 * self.cells.totals[memory] + 200)
             self.work.memory.keep(size)
@@ -101,8 +101,8 @@ class Rules:
 
     def need_sync(self, earlier: Ints | Longs, later: Ints | Longs) -> NDArray[np.bool_]:
         """For pairs of operands that overlap, one of them written."""
-        pipe = self._tables.operand_pipe
-        needed: NDArray[np.bool_] = pipe[earlier] != pipe[later]
+        lane = self._tables.operand_lane
+        needed: NDArray[np.bool_] = lane[earlier] != lane[later]
         needed |= self._always[later] | (self._moves[earlier] & self._moves[later])
         return needed
 

@@ -8,9 +8,11 @@ from typing import Literal
 import numpy as np
 
 from tracefleet_worker.pto.check.cells import batches
+from tracefleet_worker.pto.check.counters import Counters
+from tracefleet_worker.pto.check.launches import Run
 from tracefleet_worker.pto.check.tables import Action, Tables
 from tracefleet_worker.pto.machine import BUFFER_IDS, EVENT_IDS
-from tracefleet_worker.pto.trace import Site, Stream
+from tracefleet_worker.pto.trace import Site
 
 NOBODY = -1
 # The partner of a get_buf that has no release before it, and so passes at once.
@@ -21,6 +23,9 @@ Rule = Literal[
     "leftover_set",
     "out_of_range",
     "wrapped",
+    "library_id",
+    "self_flag",
+    "early_notify",
     "no_buffer_ids",
     "buffer_out_of_range",
     "double_get",
@@ -39,6 +44,7 @@ class Breach:
     at: int
     other: int | None
     count: int = 0
+    ids: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -47,7 +53,18 @@ class Pairing:
     partner: "array[int]"
     # For a set, the wait that must have lowered the flag by then.
     lowered_by: "array[int]"
+    counters: Counters
     breaches: dict[tuple[Rule, int, int], Breach] = field(default_factory=dict)
+    # The first wait on each flag that is awaited before it is ever set.
+    unprimed: list[int] = field(default_factory=list)
+
+    def breach(self, run: Run, rule: Rule, at: int, other: int | None = None) -> None:
+        key = rule, int(run.sites[at]), NOBODY if other is None else int(run.sites[other])
+        if key in self.breaches or len(self.breaches) < _MAX_BREACHES:
+            breach = self.breaches.setdefault(key, Breach(rule, at, other))
+            breach.count += 1
+            if len(breach.ids) < BUFFER_IDS:
+                breach.ids.add(int(run.ids[at]))
 
 
 class _Flag:
@@ -62,38 +79,43 @@ class _Flag:
 
 
 class _Pairer:
-    def __init__(self, tables: Tables, stream: Stream) -> None:
-        self.manifest, self.stream = tables.manifest, stream
-        blank = array("i", [NOBODY])
-        self.pairing = Pairing(blank * len(stream.sites), blank * len(stream.sites))
+    """Pairs the instructions of one core."""
+
+    def __init__(self, tables: Tables, run: Run, pairing: Pairing) -> None:
+        self.manifest, self.run, self.pairing = tables.manifest, run, pairing
         self.flags: defaultdict[tuple[object, ...], _Flag] = defaultdict(_Flag)
         self.held: dict[int, int] = {}
         self.released: dict[int, int] = {}
 
     def site(self, index: int) -> Site:
-        return self.manifest.sites[int(self.stream.sites[index])]
+        return self.manifest.sites[int(self.run.sites[index])]
 
     def breach(self, rule: Rule, at: int, other: int | None = None) -> None:
-        sites, breaches = self.stream.sites, self.pairing.breaches
-        key = rule, int(sites[at]), NOBODY if other is None else int(sites[other])
-        if key in breaches or len(breaches) < _MAX_BREACHES:
-            breaches.setdefault(key, Breach(rule, at, other)).count += 1
+        self.pairing.breach(self.run, rule, at, other)
 
     def flag(self, index: int, site: Site, ident: int) -> None:
         if not 0 <= ident < EVENT_IDS:
             self.breach("out_of_range", index)
             # Keeps the number of flags small while near misses still pair up.
             ident = EVENT_IDS + ident % 64
+        if site.pipe == site.peer and site.kind == "set":
+            self.breach("self_flag", index)
+        if site.shares_id and site.kind == "set":
+            theirs = self.flags.get((site.pipe, site.peer, ident, False))
+            if theirs and theirs.open:
+                self.breach("library_id", index, theirs.open[-1])
         flag = self.flags[site.pipe, site.peer, ident, site.implicit]
         partner, raising = self.pairing.partner, site.kind == "set"
         if raising:
-            if (last := flag.last_set) != NOBODY:
+            if (last := flag.last_set) != NOBODY and not site.implicit:
                 self.pairing.lowered_by[index] = partner[last]
                 if flag.latest == last:
                     self.breach("double_set", index, last)
                     if site.wrapped or self.site(last).wrapped:
                         self.breach("wrapped", index, last)
             flag.last_set = index
+        elif flag.latest == NOBODY:
+            self.pairing.unprimed.append(index)
         flag.latest = index
         if flag.open and flag.raised != raising:
             partner[index] = other = flag.open[flag.paired]
@@ -135,17 +157,20 @@ class _Pairer:
             self.breach("never_released", index)
 
 
-def pair(tables: Tables, stream: Stream) -> Pairing:
-    pairer, sites = _Pairer(tables, stream), tables.manifest.sites
-    paired = np.isin(tables.action, (Action.SIGNAL, Action.AWAIT))
-    for part in batches(len(stream.sites)):
-        chosen = part.start + np.flatnonzero(paired[stream.sites[part]])
-        columns = chosen.tolist(), stream.sites[chosen].tolist(), stream.ids[chosen].tolist()
-        for index, number, ident in zip(*columns, strict=True):
-            site = sites[number]
-            if site.kind in ("set", "wait"):
-                pairer.flag(index, site, ident)
-            else:
-                pairer.buffer(index, site, ident)
-    pairer.close()
-    return pairer.pairing
+def pair(tables: Tables, run: Run, counters: Counters) -> Pairing:
+    blank, sites = array("i", [NOBODY]), tables.manifest.sites
+    pairing = Pairing(blank * len(run.sites), blank * len(run.sites), counters)
+    paired = np.isin(tables.action, (Action.SIGNAL, Action.AWAIT, Action.SKIP))
+    for core in run.cores:
+        pairer, own = _Pairer(tables, run, pairing), run.sites[core.start : core.end]
+        for part in batches(len(own)):
+            chosen = core.start + part.start + np.flatnonzero(paired[own[part]])
+            columns = chosen.tolist(), run.sites[chosen].tolist(), run.ids[chosen].tolist()
+            for index, number, ident in zip(*columns, strict=True):
+                site = sites[number]
+                if site.kind in ("set", "wait"):
+                    pairer.flag(index, site, ident)
+                else:
+                    pairer.buffer(index, site, ident)
+        pairer.close()
+    return pairing

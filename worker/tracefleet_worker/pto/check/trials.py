@@ -8,25 +8,35 @@ import numpy as np
 
 from tracefleet_worker.pto.check.analysis import HORIZON, Analysis
 from tracefleet_worker.pto.check.cells import batches, sorted_set
+from tracefleet_worker.pto.check.counters import review
 from tracefleet_worker.pto.check.replay import replay
-from tracefleet_worker.pto.check.tables import Action, Budget, Step, Tables
+from tracefleet_worker.pto.check.tables import (
+    LANES,
+    SCALAR,
+    SCALAR_WRITES,
+    Action,
+    Budget,
+    Step,
+    Tables,
+)
 
 # The sites of one piece of sync in the source: a barrier, or sets and the waits that they reach.
 Group = tuple[int, ...]
+# New steps for sites, with pipes in place of lanes.
 Change = dict[int, Step]
 
 # Most sync proves needed early, so a trial looks at a short start before it looks at the whole.
 _GLANCE = 400
 _OVERHEAD = 100
 _BASE_BUDGET = 400_000
-# What a trial takes for each op.
-TRIAL_BYTES = 130
+# What a trial takes for each op and core.
+TRIAL_BYTES = 150
 
 
 class Trials:
     def __init__(self, tables: Tables, analyses: Sequence[Analysis]) -> None:
         self.tables, self.analyses = tables, analyses
-        total = sum(len(analysis.stream.sites) for analysis in analyses)
+        total = sum(len(analysis.run.sites) for analysis in analyses)
         self._budget = Budget(_BASE_BUDGET + 2 * total, "replayed operations")
         self.exhausted = False
         self.group_of = self._groups()
@@ -34,7 +44,7 @@ class Trials:
 
     def _groups(self) -> dict[int, Group]:
         """Sites join a group by pairing up, or by being instances of one source line."""
-        sites = self.tables.manifest.sites
+        sites, places = self.tables.manifest.sites, self.tables.manifest.places
         used = sorted({number for each in self.analyses for number in each.used.tolist()})
         own = [n for n in used if sites[n].kind in ("set", "wait", "barrier")]
         leaders = {number: number for number in own if not sites[number].implicit}
@@ -47,7 +57,7 @@ class Trials:
 
         written: dict[object, int] = {}
         twins = [
-            (n, written.setdefault((s.kind, s.place, s.pipe, s.peer), n))
+            (n, written.setdefault((s.kind, places[s.place][0], s.pipe, s.peer), n))
             for n, s in ((n, sites[n]) for n in leaders)
         ]
         for one, other in chain(twins, self._pairs()):
@@ -61,7 +71,7 @@ class Trials:
     def _pairs(self) -> Iterator[tuple[int, int]]:
         for analysis in self.analyses:
             sites, partners = (
-                analysis.stream.sites,
+                analysis.run.sites,
                 np.frombuffer(analysis.pairing.partner, np.int32),
             )
             for part in batches(len(sites)):
@@ -81,18 +91,27 @@ class Trials:
         if not self._afford(len(self.tables.steps) // 20 + len(kept) + 2 * len(self.analyses)):
             return None
         steps = list(self.tables.steps)
-        for site, step in (kept | change).items():
-            steps[site] = step
+        for site, (action, pipe, other) in (kept | change).items():
+            scalar = steps[site].pipe - steps[site].pipe % LANES
+            steps[site] = Step(action, scalar + pipe, scalar + other)
         changed = np.zeros(len(steps), np.bool_)
         changed[list(change)] = True
-        firsts = (each.firsts[changed[each.used]] for each in self.analyses)
-        reach = {n: int(where.min()) + _GLANCE for n, where in enumerate(firsts) if len(where)}
-        whole = {n: len(self.analyses[n].stream.sites) for n in reach}
+        reach, whole = {}, {}
+        for number, each in enumerate(self.analyses):
+            if len(firsts := each.firsts[changed[each.used]]):
+                start = each.run.cores[each.run.core_at(first := int(firsts.min()))].start
+                reach[number] = first - start + _GLANCE
+                whole[number] = max(core.end - core.start for core in each.run.cores)
         longer = [(number, length) for number, length in whole.items() if length > reach[number]]
-        for number, length in (*reach.items(), *longer):
-            if not self._afford(min(length, whole[number], HORIZON) + _OVERHEAD):
+        for number, wanted in (*reach.items(), *longer):
+            analysis, length = self.analyses[number], min(wanted, whole[number], HORIZON)
+            cores = len(analysis.run.cores)
+            if cores > 1 and len(analysis.run.sites) > HORIZON:
+                self.exhausted = True
                 return None
-            if (lost := self._lost(self.analyses[number], steps, min(length, HORIZON))) != set():
+            if not self._afford(min(cores * length, len(analysis.run.sites)) + _OVERHEAD):
+                return None
+            if (lost := self._lost(analysis, steps, length)) != set():
                 return lost
         seen = max(reach.values() if roughly else whole.values(), default=0) <= HORIZON
         self.exhausted |= not seen
@@ -106,25 +125,30 @@ class Trials:
     def _lost(
         self, analysis: Analysis, steps: list[Step], length: int
     ) -> set[tuple[int, int]] | None:
-        sites, before = analysis.stream.sites, analysis.replayed
-        after = replay(steps, sites[:length], analysis.pairing)
-        whole = length >= len(sites)
+        run, before = analysis.run, analysis.replayed
+        after = replay(steps, run, analysis.pairing, length)
+        whole = all(length >= core.end - core.start for core in run.cores)
         needs, clocks, order = analysis.needs[: len(after.order)], after.clocks, after.order
         if not np.array_equal(order, before.order[: len(order)]):
             # A wait came before its set, so the ops ran in another order.
-            if not whole:
-                return set()
-            _, ours, theirs = np.intersect1d(before.order, order, return_indices=True)
+            known = before.order[: len(analysis.needs)]
+            _, ours, theirs = np.intersect1d(known, order, return_indices=True)
             needs, clocks, order = analysis.needs[ours], clocks[theirs], order[theirs]
-        targets, missed = self.tables.pipe[sites[order]], (needs > clocks).T
+        targets, missed = self.tables.pipe[run.sites[order]], (needs > clocks).T
         if lost := {
-            (source, int(target))
-            for source in np.flatnonzero(missed.any(axis=1)).tolist()
-            for target in np.unique(targets[missed[source]])
+            (SCALAR if entry % LANES == SCALAR_WRITES else entry % LANES, int(target))
+            for entry in np.flatnonzero(missed.any(axis=1)).tolist()
+            for target in np.unique(targets[missed[entry]])
         }:
             return lost
         stalls = whole and len(order) < len(before.order)
-        return None if stalls or after.early_sets.keys() - before.early_sets.keys() else set()
+        if stalls or after.early_sets.keys() - before.early_sets.keys():
+            return None
+        return (
+            None
+            if any(review(self.tables, run, analysis.pairing.counters, after.crossings))
+            else set()
+        )
 
 
 def without(group: Group) -> Change:

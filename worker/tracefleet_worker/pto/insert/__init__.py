@@ -1,11 +1,12 @@
 """Adds sync to a `.pto` kernel, and checks what it wrote."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.pto.check.outcome import Outcome, check
+from tracefleet_worker.pto.check.outcome import Outcome, check, needless_lines
 from tracefleet_worker.pto.insert import buffers, conflicts, edges
-from tracefleet_worker.pto.insert.edits import Edits
+from tracefleet_worker.pto.insert.edits import Edits, Order
 from tracefleet_worker.pto.insert.events import Events, flags_in
 from tracefleet_worker.pto.insert.layout import Layout
 from tracefleet_worker.pto.record.ir.module import Module
@@ -17,6 +18,7 @@ from tracefleet_worker.pto.request import Request
 __all__ = ["Inserted", "insert"]
 
 _RACES = ("raw", "war", "waw")
+_CACHE_CAUSES = ("missing_dcci", "missing_dsb", "stale_cache", "shared_cache_line")
 
 
 class Inserted(NamedTuple):
@@ -36,31 +38,58 @@ def insert(request: Request, style: Literal["events", "bufid"], name: str) -> In
         raise InputError("--style bufid needs --arch a5; A2/A3 has no buffer ids")
     module = Module(Source(request.kernel.name, read_source(request.kernel)))
     explored = record_module(module, request, "branches")
-    if any(site.kind != "op" and not site.implicit for site in explored.manifest.sites):
-        unchanged = _checked(Edits(module.source), request, name)
-        if not _races(unchanged.outcome):
-            return unchanged
+    unchanged = _checked(Edits(module.source), request, name)
+    synced = any(site.kind != "op" and not site.implicit for site in explored.manifest.sites)
+    if synced and not _races(unchanged.outcome):
+        return unchanged
     layout = Layout(module)
     found = conflicts.find(explored, layout)
 
-    def attempt(rotate: bool, reuse: bool = True) -> Inserted:
+    def attempt(rotate: bool, reuse: bool = True, flush: bool = False) -> Edits:
         edits, left = Edits(module.source), found
         if style == "bufid":
             left = buffers.write(found, edits, buffers.free_ids(explored))
         Events(layout, edits, flags_in(explored), reuse).write(edges.choose(left, layout, rotate))
-        inserted = _checked(edits, request, name)
+        has_own = any(site.cache_op for site in explored.manifest.sites)
+        if flush or not has_own:
+            _write_cache_ops(found, edits)
+        _prune(edits, request, name)
+        outcome = _checked(edits, request, name).outcome
+        if has_own and not flush and any(each.cause in _CACHE_CAUSES for each in outcome.findings):
+            return attempt(rotate, reuse, flush=True)
         # An id is reused only if that cannot raise a flag that is still up.
-        if reuse and any(each.kind == "possible_double_set" for each in inserted.outcome.advice):
-            return attempt(rotate, reuse=False)
-        return inserted
+        if reuse and any(each.kind == "possible_double_set" for each in outcome.advice):
+            return attempt(rotate, reuse=False, flush=flush)
+        return edits
 
     if style == "events" and any(slots > 1 for slots in found.pairs.values()):
         # Rotating ids assumes that slots are used in turn, so check that on longer loops too.
-        hopeful = attempt(rotate=True)
+        hopeful = _checked(attempt(rotate=True), request, name)
         longer = record_module(Module(Source(name, hopeful.text)), request, "loops")
         if not _races(hopeful.outcome) and not _races(check(longer)):
             return hopeful
-    return attempt(rotate=False)
+    return _checked(attempt(rotate=False), request, name)
+
+
+def _write_cache_ops(found: conflicts.Conflicts, edits: Edits) -> None:
+    dcci = "pto.cmo.cacheinvalid all #pto.address_space<gm>"
+    for statement in found.invalidated:
+        edits.before(statement, Order.INVALIDATE, dcci)
+    for statement in found.flushed:
+        edits.after(statement, Order.FLUSH, dcci)
+        edits.after(statement, Order.FLUSH, "pto.fence.barrier_all #pto.fence_scope<gm>")
+
+
+def _prune(edits: Edits, request: Request, name: str) -> None:
+    """Take back sync whose order the kernel's own sync, or the library's, gives already."""
+    module, needless = Module(Source(name, edits.text())), set(edits.lines())
+    # It must be needless for the given arguments and for the sweep, and on longer loops too.
+    for each in (request, replace(request, args={}))[: 1 + bool(request.args)]:
+        try:
+            needless = needless_lines(record_module(module, each, "loops"), needless)
+        except InputError:
+            return
+    edits.drop(needless)
 
 
 def _checked(edits: Edits, request: Request, name: str) -> Inserted:
@@ -69,4 +98,8 @@ def _checked(edits: Edits, request: Request, name: str) -> Inserted:
 
 
 def _races(outcome: Outcome) -> bool:
-    return any(finding.kind in _RACES for finding in outcome.findings)
+    """Whether it has a race that sync within one core could cure."""
+    return any(
+        (each.kind in _RACES or each.cause in _CACHE_CAUSES) and not each.cores
+        for each in outcome.findings
+    )

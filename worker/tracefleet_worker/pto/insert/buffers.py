@@ -32,9 +32,17 @@ def free_ids(trace: Trace) -> list[int]:
 
 def write(conflicts: Conflicts, edits: Edits, ids: list[int]) -> Conflicts:
     """Wrap ops in get_buf and rls_buf; return the conflicts that those cannot order."""
+    pipes: defaultdict[Statement, set[Pipe]] = defaultdict(set)
+    for op in {op for pair in conflicts.pairs for op in pair if op.pipe != "S"}:
+        pipes[op.path[-1]].add(op.pipe)
+
+    def can_hold(op: Op) -> bool:
+        """An op that works on two pipes would have to take an id twice."""
+        return op.pipe != "S" and len(pipes[op.path[-1]]) == 1
+
     groups: list[set[Op]] = []
     for members in sorted(conflicts.groups, key=len, reverse=True):
-        group = {op for op in members if op.pipe != "S"}
+        group = set(filter(can_hold, members))
         alone = len(group) == 1 and (*group, *group) not in conflicts.pairs
         if group and not alone and not any(group <= other for other in groups):
             groups.append(group)
@@ -49,5 +57,6 @@ def write(conflicts: Conflicts, edits: Edits, ids: list[int]) -> Conflicts:
             operands = f"[#pto.pipe_event_type<{_OP_TYPES[pipe]}>, {ident}]"
             edits.before(statement, Order.WAIT, f"pto.get_buf{operands}")
             edits.after(statement, Order.SIGNAL, f"pto.rls_buf{operands}")
-    scalar = {pair: n for pair, n in conflicts.pairs.items() if any(op.pipe == "S" for op in pair)}
-    return Conflicts(scalar)
+    return Conflicts(
+        {pair: n for pair, n in conflicts.pairs.items() if not all(map(can_hold, pair))}
+    )

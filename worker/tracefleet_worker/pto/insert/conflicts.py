@@ -9,9 +9,10 @@ import numpy as np
 
 from tracefleet_worker.pto.check.cells import cover
 from tracefleet_worker.pto.check.dependences import Rules
-from tracefleet_worker.pto.check.tables import WRITE, Accesses, Budget, Tables, Work
+from tracefleet_worker.pto.check.tables import READ, SCALAR, WRITE, Accesses, Budget, Tables, Work
 from tracefleet_worker.pto.insert.layout import Layout, Path
 from tracefleet_worker.pto.machine import PIPES, Pipe
+from tracefleet_worker.pto.record.ir.syntax import Statement
 from tracefleet_worker.pto.trace import Trace
 
 MAX_SLOTS = 4
@@ -30,6 +31,9 @@ class Conflicts:
     pairs: dict[tuple[Op, Op], int] = field(default_factory=dict)
     # The ops that need sync with one another over the same bytes.
     groups: list[list[Op]] = field(default_factory=list)
+    # Scalar stores to bytes that a pipe uses, and scalar accesses to bytes that a pipe writes.
+    flushed: dict[Statement, None] = field(default_factory=dict)
+    invalidated: dict[Statement, None] = field(default_factory=dict)
 
 
 def find(trace: Trace, layout: Layout) -> Conflicts:
@@ -38,7 +42,7 @@ def find(trace: Trace, layout: Layout) -> Conflicts:
     sharers: dict[tuple[tuple[int, bool], ...], None] = {}
     addresses: defaultdict[int, set[int]] = defaultdict(set)
     for stream in trace.streams():
-        accesses = tables.accesses(stream)
+        accesses = tables.accesses(stream.sites, stream.addresses)
         sharers |= dict.fromkeys(_sharers(tables, accesses, work))
         for operand, address in np.unique(np.stack(accesses[1:]), axis=1).T.tolist():
             if len(addresses[operand]) <= MAX_SLOTS:
@@ -62,6 +66,11 @@ def find(trace: Trace, layout: Layout) -> Conflicts:
             pair = ops[earlier], ops[later]
             conflicts.pairs[pair] = fewer_slots(slots, conflicts.pairs.get(pair, 0))
             involved |= dict.fromkeys(pair)
+            cached = tables.cached[tables.operand_site[[earlier, later]]] & in_gm
+            if cached[0] and tables.operand_entry[earlier] != SCALAR:
+                conflicts.flushed[pair[0].path[-1]] = None
+            if cached[1] and tables.operand_mode[earlier] != READ:
+                conflicts.invalidated[pair[1].path[-1]] = None
         if involved:
             conflicts.groups.append(list(involved))
     return conflicts
@@ -100,5 +109,7 @@ def _clashes(
     ]
     if not pairs:
         return []
-    needed = rules.need_sync(*np.array(pairs, np.int64).T)
+    earlier, later = np.array(pairs, np.int64).T
+    # The scalar unit has its value before it issues the next op.
+    needed = rules.need_sync(earlier, later) & (tables.operand_entry[earlier] != SCALAR)
     return [pair for pair, need in zip(pairs, needed.tolist(), strict=True) if need]

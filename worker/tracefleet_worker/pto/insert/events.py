@@ -32,9 +32,11 @@ class _Life(NamedTuple):
 
 
 def flags_in(trace: Trace) -> set[Flag]:
-    """The flags that the kernel uses already."""
+    """The flags that the kernel uses already, itself or inside the library's ops."""
     sites = trace.manifest.sites
-    flagged = [n for n, site in enumerate(sites) if site.peer and not site.implicit]
+    flagged = [
+        n for n, site in enumerate(sites) if site.peer and (site.shares_id or not site.implicit)
+    ]
     return {
         (sites[number].pipe, sites[number].peer, ident)
         for number in flagged

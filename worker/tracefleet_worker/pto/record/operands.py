@@ -1,7 +1,8 @@
 """Tiles and tensors as both kinds of kernel describe them, and the bytes that they cover."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Literal, NamedTuple
 
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import Space
@@ -24,6 +25,16 @@ class Tile(NamedTuple):
     identity: int = 0
     # For a part of a larger tile: that tile's rows and columns.
     parent: tuple[int, int] | None = None
+    # What the library picks its path by.
+    integer: bool = False
+    dynamic: bool = False
+    conv: bool = False
+    pad: int = 0
+    # Its name in the source, and the place where it got its address.
+    name: str = ""
+    assigned: int | None = None
+    # Which vector core holds it, when a cube core writes it.
+    subblock: Literal[0, 1] = 0
 
     @property
     def boxed(self) -> bool:
@@ -52,6 +63,13 @@ class Tile(NamedTuple):
         rows = min(self.rows, -(-self.valid_rows // self.box[0]) * self.box[0])
         cols = min(self.cols, -(-self.valid_cols // self.box[1]) * self.box[1])
         return self._replace(rows=rows, cols=cols)
+
+    def by_rows(self) -> "Tile":
+        """The same bytes in boxes one row high, if the layout is NZ."""
+        if self.row_major or self.box[0] != 16:
+            return self
+        rows, cols = self.parent or (self.rows, self.cols)
+        return self._replace(box=(1, self.box[1]), parent=(-(-rows // 16) * 16, cols))
 
     def whole(self) -> "Tile":
         return self._replace(valid_rows=self.rows, valid_cols=self.cols)
@@ -88,7 +106,15 @@ def footprint(operand: Operand) -> tuple[Region, int] | None:
         named = Region(space="gm", buffer=operand.buffer, length=1)
     else:
         runs = _tile_runs(operand)
-        named = Region(space=operand.space, placed=operand.placed, tile=operand.identity, length=1)
+        named = Region(
+            space=operand.space,
+            placed=operand.placed,
+            tile=operand.identity,
+            name=operand.name[:100],
+            assigned=operand.assigned,
+            subblock=operand.subblock,
+            length=1,
+        )
     if runs is None:
         return None
     shift, length, repeats = runs
@@ -130,3 +156,40 @@ def _runs(length: int, levels: Iterable[tuple[int, int]]) -> _Runs | None:
         else:
             repeats.append((count, stride))
     return shift // 8, -(-length // 8), tuple((n, max(1, stride // 8)) for n, stride in repeats)
+
+
+def touched(
+    key: str, operands: Sequence[Operand], roles: str
+) -> tuple[list[Operand], tuple[int, Tile] | None]:
+    """The part of each operand that an op touches, and the one that its indices point into."""
+    shapes = list(operands)
+    if key in ("tload", "tstore") and len(shapes) >= 2:
+        view, tile = (1, 0) if key == "tload" else (0, 1)
+        shapes[view] = _moved(shapes[view], shapes[tile])
+    if len(shapes) < 2 or not isinstance(shapes[0], Tile) or not isinstance(shapes[1], Tile):
+        return shapes, None
+    to, source = shapes[0], shapes[1]
+    if key.startswith("tfillpad"):
+        shapes[0] = to.whole()
+    elif key == "timg2col":
+        shapes[0] = to.compact()
+    elif key.startswith(("tmatmul", "tgemv")):
+        # The cube reads m x k and k x n elements packed together, whatever size was declared.
+        packed = ("left", "right")
+        shapes = [s.compact() if isinstance(s, Tile) and s.space in packed else s for s in shapes]
+    elif key.startswith("tinsert"):
+        shapes[0] = to.by_rows().part(source.valid_rows, source.valid_cols)
+        return shapes, (0, to.by_rows())
+    elif key.startswith("textract") and roles[1] == "r" and not source.boxed:
+        shapes[1] = source.part(to.valid_rows, to.valid_cols)
+        return shapes, (1, source)
+    return shapes, None
+
+
+def _moved(view: Operand, tile: Operand) -> Operand:
+    """Narrow a view to what a load or store moves: each row ends with the tile's valid part."""
+    if isinstance(view, Tensor) and isinstance(tile, Tile) and tile.row_major and not tile.boxed:
+        *rows, cols = view.shape or (0,)
+        if view.strides[-1:] == (1,) and (prod(rows), view.bits) == (tile.valid_rows, tile.bits):
+            return view._replace(shape=(*rows, min(cols, tile.valid_cols)))
+    return view

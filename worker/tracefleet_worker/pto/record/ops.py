@@ -46,13 +46,24 @@ _FIXED: dict[str, Pipe] = {
     **dict.fromkeys(_PRODUCTS, "M"),
     **dict.fromkeys(["tload", "tprefetch"], "MTE2"),
     **dict.fromkeys([*_ELEMENT_READS, "tsetval", "setvalue", "store_scalar", "tprint"], "S"),
+    **dict.fromkeys(["ld_dev", "st_dev"], "S"),
+    **dict.fromkeys(["comm_tput", "comm_tget"], "MTE2"),
     "timg2col": "MTE1",
+    # Intrinsics that copy rows of bytes.
+    **dict.fromkeys(["copy_gm_to_ubuf", "copy_gm_to_cbuf", "create_cbuf_matrix"], "MTE2"),
+    **dict.fromkeys(["copy_ubuf_to_gm", "copy_ubuf_to_cbuf", "copy_cbuf_to_gm"], "MTE3"),
+    "copy_ubuf_to_gm_align_v2": "MTE3",
+    "copy_cbuf_to_ubuf": "MTE1",
+    **dict.fromkeys(["copy_ubuf_to_ubuf", "vector_scope"], "V"),
 }
 _ROLES: dict[str, list[str]] = {
     **{name: roles.split() for names, roles in _VECTOR.items() for name in names.split()},
     **{name: ["r"] for name in _ELEMENT_READS},
     "tprint": ["r", "rs"],
     "tci": ["ws"],
+    "ld_dev": ["r"],
+    "mgather": ["wrrs"],
+    **{name: ["wrs", "wrss"] for name in ("comm_tput", "comm_tget")},
     "tmatmul_acc": ["urr"],
     "tgemv_acc": ["urr"],
 }
@@ -75,19 +86,6 @@ SETTINGS = frozenset(
         "tsettf32mode",
     ]
 )
-CROSS_CORE = frozenset(
-    [
-        "ffts_cross_core_sync",
-        "wait_flag_dev",
-        "set_intra_block",
-        "wait_intra_block",
-        "syncall",
-        "talloc",
-        "tpush",
-        "tpop",
-        "tfree",
-    ]
-)
 
 # The names by which events refer to pipes.
 EVENT_PIPES: dict[str, Pipe] = {
@@ -106,6 +104,13 @@ EVENT_PIPES: dict[str, Pipe] = {
 def key_of(name: str) -> str:
     """The table's name for an op, from any of TMATMUL_ACC, TMATMUL_ACC_IMPL and tmatmul.acc."""
     return name.lower().replace(".", "_").removesuffix("_impl")
+
+
+def queue_move(name: str, operands: Sequence[Operand]) -> str:
+    """The op by which a push or a pop moves its tile. Any other name is returned as it is."""
+    if name.startswith("tpush") and operands:
+        return {"gm": "tstore", "mat": "tinsert"}.get(operands[0].space, "tmov")
+    return "tload" if name.startswith("tpop") else name
 
 
 def pipe_of(name: str, operands: Sequence[Operand], arch: Arch, core: Core) -> Pipe | None:
@@ -143,17 +148,3 @@ def roles_of(name: str, operands: Sequence[Operand], outputs: int | None) -> str
     if len(written) != outputs:
         return "w" * outputs + "r" * (count - outputs)
     return "".join(written + sorted(role for role in roles if role in "rs"))
-
-
-Link = tuple[Pipe | None, Pipe | None]
-_ALL: Link = (None, None)
-
-
-def library_sync(name: str, operands: Sequence[Operand], arch: Arch) -> tuple[list[Link], ...]:
-    """The (source, destination) orderings that the library puts before and after an op."""
-    if name == "tprint":
-        return [_ALL], [_ALL]
-    if (name, len(operands), arch) == ("tscatter", 2, "a2a3"):
-        # By a mask, it is the scalar unit that moves the elements.
-        return [], [("V", "S")]
-    return [], []

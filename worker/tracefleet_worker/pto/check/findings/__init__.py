@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from tracefleet_shared.evidence.verdict import Finding
 from tracefleet_shared.stored import Part
+from tracefleet_worker.pto.check.launches import Run
 from tracefleet_worker.pto.machine import Pipe, Space
-from tracefleet_worker.pto.trace import Execution, Manifest, Site
+from tracefleet_worker.pto.trace import Manifest, Region, Site
 
 MAX_PER_KIND = 25
 
@@ -26,6 +27,8 @@ class SourceLine(Part):
 class Location(SourceLine):
     op: str
     pipe: Pipe | None = None
+    # Which core, if the launch has several.
+    core: str | None = None
     # The lines that called the function that holds this one, innermost first.
     callers: list[SourceLine] = []
 
@@ -41,6 +44,20 @@ class Bytes(Part):
         return f"{memory} [{self.start:#x}, {self.end:#x})"
 
 
+class TileSpan(Part):
+    """A tile that a finding on overlap is about."""
+
+    name: str
+    start: int
+    end: int
+    # Where it got its address.
+    assigned: SourceLine | None = None
+
+    def __str__(self) -> str:
+        at = f", assigned at {self.assigned}" if self.assigned else ""
+        return f"{self.name or 'a tile'} ([{self.start:#x}, {self.end:#x}){at})"
+
+
 class SyncFinding(Finding):
     cause: str | None = None
     # In program order.
@@ -49,7 +66,12 @@ class SyncFinding(Finding):
     # A race within one pipe, which rests on the less certain rules of the model.
     same_pipe: bool = False
     bytes: Bytes | None = None
+    tiles: list[TileSpan] = []
     id: int | None = None
+    # Every id that lacks a prime or a drain.
+    ids: list[int] = []
+    # For a finding between cores: the two of them.
+    cores: list[str] = []
     count: int = 1
     # The first execution that showed it.
     entry: str | None = None
@@ -77,10 +99,35 @@ def flag_name(site: Site, ident: int | None = None) -> str:
     return f"{site.pipe}→{site.peer}" + ("" if ident is None else f" id {ident}")
 
 
-def setting_of(execution: Execution) -> dict[str, Any]:
-    """The fields of a finding that say where it was seen."""
-    core = None if execution.core == "any" else execution.core
-    return {"entry": execution.entry, "core": core, "inputs": execution.inputs}
+def site_at(manifest: Manifest, run: Run, index: int) -> Site:
+    return manifest.sites[int(run.sites[index])]
+
+
+def locate_instruction(manifest: Manifest, run: Run, index: int) -> Location:
+    location = locate_site(manifest, site_at(manifest, run, index))
+    location.core = run.label(run.core_at(index)) or None
+    return location
+
+
+def tile_span(manifest: Manifest, region: Region, address: int) -> TileSpan:
+    span = TileSpan(name=region.name, start=address, end=address + region.extent)
+    if region.assigned is not None:
+        file, line, _, text = manifest.lines[manifest.places[region.assigned][0]]
+        span.assigned = SourceLine(file=file, line=line, text=text)
+    return span
+
+
+def setting_of(run: Run, index: int) -> dict[str, Any]:
+    """The fields of a finding that say where an instruction ran."""
+    core, launch = run.cores[run.core_at(index)], run.launch
+    inputs = dict(launch.inputs)
+    # Cores that do the same share an execution, whose inputs are those of the first.
+    if "blocks" in core.execution.inputs or launch.blocks > 1:
+        inputs = {"block index": str(core.block), "blocks": str(launch.blocks)} | inputs
+    if "subblock" in core.execution.inputs:
+        inputs = {"subblock": str(core.subblock)} | inputs
+    kind = None if core.execution.core == "any" else core.execution.core
+    return {"entry": launch.entry, "core": kind, "inputs": inputs}
 
 
 class Findings:
@@ -100,6 +147,9 @@ class Findings:
             self.cut.add(kind)
             return False
         return True
+
+    def get(self, kind: str, key: Hashable) -> SyncFinding | None:
+        return self._kept.get((kind, key))
 
     def add(self, key: Hashable, finding: SyncFinding) -> None:
         self._kept[finding.kind, key] = finding

@@ -1,10 +1,12 @@
 """Advice on speed, and on flags that are safe only with lucky timing."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
 from tracefleet_worker.pto.check.analysis import Analysis
+from tracefleet_worker.pto.check.cells import batches, sorted_set
 from tracefleet_worker.pto.check.findings import (
     Findings,
     SyncFinding,
@@ -14,37 +16,93 @@ from tracefleet_worker.pto.check.findings import (
 )
 from tracefleet_worker.pto.check.tables import Accesses, Action, Step, Tables
 from tracefleet_worker.pto.check.trials import Change, Group, Trials, without
-from tracefleet_worker.pto.machine import PIPES, Pipe, capacity
+from tracefleet_worker.pto.machine import EVENT_IDS, PIPES, Arch, Pipe, capacity
 from tracefleet_worker.pto.trace import Site
+
+_MAX_LINES = 100
 
 
 def advise_on_sync(trials: Trials, findings: Findings) -> None:
     """Find needless sync. Each trial includes earlier advice, so all of it holds together."""
-    sites, kept = trials.tables.manifest.sites, Change()
-    working = _sites_before_an_op(trials)
-    # The widest first: where either of two would do, the cheaper one stays.
-    for group in sorted(trials.groups, key=lambda g: (sites[g[0]].pipe is not None, -g[0])):
-        site = sites[group[0]]
-        # Sync after the last op holds nothing up, and may be there for the next kernel.
-        if working.isdisjoint(group):
+    tables, taken = trials.tables, _flags_in_use(trials)
+    for group, step in needless_sync(trials, narrow=True).items():
+        site = tables.manifest.sites[group[0]]
+        if step.action == Action.SKIP:
+            _needless(tables, group, findings)
             continue
-        if (lost := trials.losses(without(group), kept)) == set():
-            kept |= without(group)
-            _needless(trials.tables, group, findings)
-        elif lost and site.pipe is None:
-            for source, to in sorted(lost, key=lambda pair: (pair[0] != pair[1], pair)):
-                step = Step(Action.BARRIER if source == to else Action.EVENT, source, to)
-                if trials.losses(change := dict.fromkeys(group, step), kept) == set():
-                    kept |= change
-                    _too_wide(trials.tables, site, PIPES[source], PIPES[to], findings)
-                    break
+        source, to = PIPES[step.pipe], PIPES[step.other]
+        free = [n for n in range(1, EVENT_IDS) if (source, to, n) not in taken]
+        if source == to or free:
+            taken.add((source, to, min(free, default=0)))
+            _too_wide(tables, site, source, to, min(free, default=0), findings)
+
+
+def needless_sync(
+    trials: Trials, narrow: bool, wanted: Callable[[Site], bool] = lambda _: True
+) -> dict[Group, Step]:
+    """Sync that can go, or with `narrow` be made narrower; none where the model is unsure."""
+    manifest, found = trials.tables.manifest, dict[Group, Step]()
+    if manifest.partial or any(each.uses_cache for each in trials.analyses):
+        return found
+    sites, working, kept = manifest.sites, _sites_before_an_op(trials), Change()
+    # The widest first: where either of two would do, the cheaper one stays.
+    groups = sorted(trials.groups, key=lambda g: (sites[g[0]].pipe is not None, -g[0]))
+    # Sync after the last op holds nothing up, and may be there for the next kernel.
+    groups = [g for g in groups if not working.isdisjoint(g) and all(wanted(sites[n]) for n in g)]
+    groups = [g for g in groups if len({sites[n].place for n in g}) <= _MAX_LINES // 2]
+    groups = [group for group in groups if _is_understood(sites[group[0]], manifest.arch)]
+    # One change can make way for another: a flag may only keep a second from being set twice.
+    while groups:
+        before, undecided = len(found), []
+        for group in groups:
+            step, lost = Step(Action.SKIP), trials.losses(without(group), kept)
+            if lost and narrow and sites[group[0]].pipe is None:
+                pairs = sorted(lost, key=lambda pair: (pair[0] != pair[1], pair))
+                steps = (Step(Action.BARRIER if a == b else Action.EVENT, a, b) for a, b in pairs)
+                step = next(
+                    (s for s in steps if trials.losses(dict.fromkeys(group, s), kept) == set()),
+                    step,
+                )
+            if lost == set() or step.action != Action.SKIP:
+                found[group] = step
+                kept |= dict.fromkeys(group, step)
+            elif lost is None or (narrow and sites[group[0]].pipe is None):
+                undecided.append(group)
+        groups = undecided if len(found) > before else []
+    return found
+
+
+def _is_understood(site: Site, arch: Arch) -> bool:
+    """Sources disagree on when S has finished, and on the order within M and within V on A5."""
+    if site.kind == "barrier":
+        return site.pipe not in ("S", "M") and (site.pipe, arch) != ("V", "a5")
+    return site.pipe != "S"
 
 
 def _sites_before_an_op(trials: Trials) -> set[int]:
+    """Those that come before an op of their core, or before a signal that may publish one."""
     found: set[int] = set()
+    works = np.isin(trials.tables.action, (Action.OP, Action.SEND))
     for analysis in trials.analyses:
-        last = int(analysis.replayed.order.max(initial=0))
-        found.update(analysis.used[analysis.firsts < last].tolist())
+        for core in analysis.run.cores:
+            backwards = works[analysis.run.sites[core.start : core.end]][::-1]
+            last = core.end - 1 - int(backwards.argmax()) if backwards.any() else 0
+            found.update(
+                analysis.used[(core.start <= analysis.firsts) & (analysis.firsts < last)].tolist()
+            )
+    return found
+
+
+def _flags_in_use(trials: Trials) -> set[tuple[Pipe | None, Pipe | None, int]]:
+    sites, found = trials.tables.manifest.sites, set()
+    for analysis in trials.analyses:
+        for part in batches(len(analysis.run.sites)):
+            ids = analysis.run.ids[part].astype(np.int64) % EVENT_IDS
+            for key in sorted_set(
+                analysis.run.sites[part].astype(np.int64) * EVENT_IDS + ids
+            ).tolist():
+                site = sites[key // EVENT_IDS]
+                found.add((site.pipe, site.peer, key % EVENT_IDS))
     return found
 
 
@@ -60,35 +118,38 @@ def _needless(tables: Tables, group: Group, findings: Findings) -> None:
             severity="advice",
             message=f"{what} orders nothing that needs it, on the inputs that were tried",
             fix="remove it" if barrier else "remove its sets and waits together",
-            locations=[locate_site(tables.manifest, each) for each in sites[:8]],
+            locations=[locate_site(tables.manifest, each) for each in sites[:_MAX_LINES]],
             pipes=[pipe for pipe in (site.pipe, site.peer) if pipe],
         )
         findings.add(group, finding)
 
 
-def _too_wide(tables: Tables, site: Site, source: Pipe, to: Pipe, findings: Findings) -> None:
+def _too_wide(
+    tables: Tables, site: Site, source: Pipe, to: Pipe, ident: int, findings: Findings
+) -> None:
     if findings.wants("global_barrier", site.place):
         narrow = f"one flag {source}→{to}" if source != to else f"a barrier on {to} alone"
         finding = SyncFinding(
             kind="global_barrier",
             severity="advice",
             message=f"this barrier stops every pipe, where {narrow} would do",
-            fix=f"replace it with set_flag and wait_flag(PIPE_{source}, PIPE_{to}, id)"
+            fix=f"replace it with set_flag and wait_flag(PIPE_{source}, PIPE_{to}, EVENT_ID{ident})"
             if source != to
             else f"replace it with pipe_barrier(PIPE_{to})",
             locations=[locate_site(tables.manifest, site)],
             pipes=[source, to],
+            id=None if source == to else ident,
         )
         findings.add(site.place, finding)
 
 
 def advise_on_early_sets(tables: Tables, analysis: Analysis, findings: Findings) -> None:
-    manifest, stream = tables.manifest, analysis.stream
+    manifest, run = tables.manifest, analysis.run
     for number, (lowering, index) in analysis.replayed.early_sets.items():
-        site, ident = manifest.sites[number], int(stream.ids[index])
+        site, ident = manifest.sites[number], int(run.ids[index])
         if site.implicit or not findings.wants("possible_double_set", site.place):
             continue
-        wait = manifest.sites[stream.sites[lowering]]
+        wait = manifest.sites[run.sites[lowering]]
         finding = SyncFinding(
             kind="possible_double_set",
             severity="advice",
@@ -98,7 +159,7 @@ def advise_on_early_sets(tables: Tables, analysis: Analysis, findings: Findings)
             locations=[locate_site(manifest, each) for each in (wait, site)],
             pipes=[pipe for pipe in (site.pipe, site.peer) if pipe],
             id=ident,
-            **setting_of(stream.execution),
+            **setting_of(run, index),
         )
         findings.add(site.place, finding)
 
@@ -140,6 +201,8 @@ def advise_on_buffering(
                 + "alternate between two slots, each with its own event ids",
                 locations=[locate_site(manifest, site)],
                 pipes=[site.pipe] if site.pipe else [],
-                **setting_of(analysis.stream.execution),
+                **setting_of(
+                    analysis.run, int(accesses.instruction[np.argmax(accesses.operand == busiest)])
+                ),
             )
             findings.add(site.place, finding)

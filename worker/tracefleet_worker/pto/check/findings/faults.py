@@ -1,5 +1,7 @@
 """Findings on flags, buffer ids, deadlocks and capacity, and on what was not modelled."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tracefleet_worker.pto.check.analysis import Analysis
@@ -10,13 +12,16 @@ from tracefleet_worker.pto.check.findings import (
     SyncFinding,
     flag_name,
     locate,
+    locate_instruction,
     locate_site,
     setting_of,
+    site_at,
 )
+from tracefleet_worker.pto.check.launches import Run
 from tracefleet_worker.pto.check.pairing import NOBODY, Rule
 from tracefleet_worker.pto.check.tables import Accesses, Tables
 from tracefleet_worker.pto.machine import BUFFER_IDS, CUBE_PIPES, EVENT_IDS, capacity
-from tracefleet_worker.pto.trace import GapKind, Manifest, Site, Stream
+from tracefleet_worker.pto.trace import GapKind, Manifest
 
 # Kind, message and fix.
 _RULES: dict[Rule, tuple[str, str, str]] = {
@@ -25,10 +30,22 @@ _RULES: dict[Rule, tuple[str, str, str]] = {
         "flag {flag} is set again with no wait since its last set; a flag holds one signal",
         "wait for the flag before setting it again, prime it only once, or use another id",
     ),
-    "leftover_set": (
-        "leftover_set",
-        "flag {flag} is still set when the kernel returns, and leaks into the next kernel",
-        "drain it: wait for {flag} once more on this path, usually after the loop",
+    "library_id": (
+        "double_set",
+        "{op} sets and waits on flag {flag} itself, while the kernel's own use of it is in flight",
+        "give the kernel's flag another id, or finish its set and wait before {op}",
+    ),
+    "self_flag": (
+        "deadlock",
+        "flag {flag} goes from a pipe to itself, which has hung a device",
+        "remove its set and wait; where {pipe} needs order with itself, use "
+        "pipe_barrier(PIPE_{pipe})",
+    ),
+    "early_notify": (
+        "raw",
+        "{op} may signal another device before {other_op} on {other_pipe} has written its data",
+        "add set_flag(PIPE_{other_pipe}, PIPE_S, id) after {other_op} and its wait_flag "
+        "before {op}",
     ),
     "out_of_range": (
         "event_id",
@@ -71,6 +88,17 @@ _RULES: dict[Rule, tuple[str, str, str]] = {
         "add rls_buf on {pipe} after its last op on the buffer",
     ),
 }
+# Message and fix.
+_UNBALANCED = {
+    "leftover_set": (
+        "flag {flags}: still set when the kernel returns, so it leaks into the next kernel",
+        "drain it: wait once more for {flags} on this path, usually after the loop",
+    ),
+    "deadlock": (
+        "{to} waits for ever for flag {flags}: nothing sets it before its first wait",
+        "prime it: set {flags} once before the first wait, usually before the loop",
+    ),
+}
 _GAPS: dict[GapKind, tuple[str, str]] = {
     "unknown_op": (
         "{name} is not an op that the checker knows, so its pipe and bytes were not checked",
@@ -78,7 +106,7 @@ _GAPS: dict[GapKind, tuple[str, str]] = {
     ),
     "cross_core": (
         "{name} syncs with another core, which is not modelled",
-        "review the hand-over by hand; the code between such points was checked",
+        "review the hand-over by hand; the order within each core was checked",
     ),
     "data_branch": (
         "{name} takes a branch, an address or an id from tile data, so not every path was checked",
@@ -96,31 +124,51 @@ _GAPS: dict[GapKind, tuple[str, str]] = {
 
 
 def report_gaps(manifest: Manifest, findings: Findings) -> None:
+    faulty = {finding.entry for finding in findings.of("fault")}
     for gap in manifest.gaps:
+        if gap.kind == "not_reached" and gap.name.removeprefix("@") in faulty:
+            continue
         key = manifest.places[gap.place][0], gap.name
         if findings.wants(gap.kind, key):
             message, fix = _GAPS[gap.kind]
             finding = SyncFinding(
                 kind=gap.kind,
                 severity="incomplete",
-                message=message.format(name=gap.name),
-                fix=fix,
+                message=f"{gap.name} {gap.why}" if gap.why else message.format(name=gap.name),
+                fix="review the sync around it by hand"
+                if gap.why and gap.kind == "unknown_op"
+                else fix,
                 locations=[locate(manifest, gap.place, gap.name)],
             )
             findings.add(key, finding)
 
 
-def _site(manifest: Manifest, stream: Stream, index: int) -> Site:
-    return manifest.sites[int(stream.sites[index])]
+def report_idleness(tables: Tables, analyses: Sequence[Analysis], findings: Findings) -> None:
+    """A trace in which no op ran shows nothing about the kernel."""
+    manifest = tables.manifest
+    used = {number for analysis in analyses for number in analysis.used.tolist()}
+    if not any(manifest.sites[number].does_work for number in used):
+        finding = SyncFinding(
+            kind="not_reached",
+            severity="incomplete",
+            message=f"{manifest.kernel} ran no op with these inputs, so nothing was checked",
+            fix=_GAPS["not_reached"][1],
+        )
+        findings.add(None, finding)
 
 
 def report_breaches(manifest: Manifest, analysis: Analysis, findings: Findings) -> None:
-    stream = analysis.stream
+    run = analysis.run
     for breach in analysis.pairing.breaches.values():
         indices = [index for index in (breach.other, breach.at) if index is not None]
-        sites = [_site(manifest, stream, index) for index in indices]
+        if breach.rule == "leftover_set":
+            _report_ids(
+                "leftover_set", manifest, run, breach.at, breach.ids, findings, breach.count
+            )
+            continue
+        sites = [site_at(manifest, run, index) for index in indices]
         kind, message, fix = _RULES[breach.rule]
-        site, ident = sites[-1], int(stream.ids[breach.at])
+        site, ident = sites[-1], int(run.ids[breach.at])
         key = breach.rule, site.pipe, site.peer, *(each.place for each in sites)
         if findings.wants(kind, key, breach.count):
             words = {
@@ -128,6 +176,8 @@ def report_breaches(manifest: Manifest, analysis: Analysis, findings: Findings) 
                 "id": ident,
                 "op": site.name,
                 "pipe": site.pipe,
+                "other_op": sites[0].name,
+                "other_pipe": sites[0].pipe,
             }
             finding = SyncFinding(
                 kind=kind,
@@ -135,25 +185,66 @@ def report_breaches(manifest: Manifest, analysis: Analysis, findings: Findings) 
                 message=message.format_map(words),
                 fix=fix.format_map(words),
                 cause=None if breach.rule == kind else breach.rule.removeprefix("buffer_"),
-                locations=[locate_site(manifest, each) for each in sites],
+                locations=[locate_instruction(manifest, run, index) for index in indices],
                 pipes=[pipe for pipe in (site.pipe, site.peer) if pipe],
-                id=ident,
+                id=None if site.kind == "op" else ident,
                 count=breach.count,
-                **setting_of(stream.execution),
+                **setting_of(run, breach.at),
             )
             findings.add(key, finding)
 
 
-def report_deadlocks(manifest: Manifest, analysis: Analysis, findings: Findings) -> None:
-    """Report each wait that is never set; if there is none, the waits block one another."""
-    stream, stuck = analysis.stream, analysis.replayed.stuck
-    unset = [index for index in stuck if analysis.pairing.partner[index] == NOBODY]
-    for index in unset or stuck[:1]:
-        site, ident = _site(manifest, stream, index), int(stream.ids[index])
+def _report_ids(
+    kind: str,
+    manifest: Manifest,
+    run: Run,
+    index: int,
+    ids: set[int],
+    findings: Findings,
+    count: int = 1,
+) -> SyncFinding | None:
+    """Add ids to the one finding that a pair of pipes has for a missing prime or drain."""
+    site, location = site_at(manifest, run, index), locate_instruction(manifest, run, index)
+    key = run.launch.entry, run.cores[run.core_at(index)].kind, site.pipe, site.peer
+    if findings.wants(kind, key, count):
+        finding = SyncFinding(
+            kind=kind,
+            severity="fault",
+            message="",
+            cause="never_set" if kind == "deadlock" else None,
+            pipes=[pipe for pipe in (site.pipe, site.peer) if pipe],
+            id=int(run.ids[index]),
+            count=count,
+            **setting_of(run, index),
+        )
+        findings.add(key, finding)
+    if not (kept := findings.get(kind, key)):
+        return None
+    if not ids <= set(kept.ids) and str(location) not in map(str, kept.locations):
+        kept.locations.append(location)
+    kept.ids = sorted({*kept.ids, *ids})
+    *others, last = map(str, kept.ids)
+    flags = f"{flag_name(site)} " + (
+        f"ids {', '.join(others)} and {last}" if others else f"id {last}"
+    )
+    message, fix = _UNBALANCED[kind]
+    kept.message, kept.fix = message.format(flags=flags, to=site.peer), fix.format(flags=flags)
+    return kept
+
+
+def report_deadlocks(
+    manifest: Manifest, analysis: Analysis, waits: list[int], findings: Findings
+) -> None:
+    """Report waits within one core that are the cause of a deadlock."""
+    run, pairing = analysis.run, analysis.pairing
+    for index in waits:
+        site, ident = site_at(manifest, run, index), int(run.ids[index])
+        other, cause, why, fix = _blockage(manifest, analysis, index)
+        if index in pairing.unprimed and not cause.startswith("wrong"):
+            _report_primes(manifest, analysis, index, findings)
+            continue
         if not findings.wants("deadlock", site.place):
             continue
-        other, cause, why, fix = _blockage(manifest, analysis, index)
-        sites = [_site(manifest, stream, each) for each in sorted({index, other} - {NOBODY})]
         waited = f"flag {flag_name(site, ident)}" if site.peer else f"buffer id {ident}"
         finding = SyncFinding(
             kind="deadlock",
@@ -161,29 +252,47 @@ def report_deadlocks(manifest: Manifest, analysis: Analysis, findings: Findings)
             message=f"{site.peer or site.pipe} waits for ever for {waited}: {why}",
             fix=fix,
             cause=cause,
-            locations=[locate_site(manifest, each) for each in sites],
+            locations=[
+                locate_instruction(manifest, run, n) for n in sorted({index, other} - {NOBODY})
+            ],
             pipes=[pipe for pipe in (site.pipe, site.peer) if pipe],
             id=ident,
-            **setting_of(stream.execution),
+            **setting_of(run, index),
         )
         findings.add(site.place, finding)
 
 
+def _report_primes(manifest: Manifest, analysis: Analysis, stuck: int, findings: Findings) -> None:
+    """The replay stops at the first flag that lacks a prime, so name those behind it too."""
+    run, pairing = analysis.run, analysis.pairing
+    behind = (n for n in pairing.unprimed if n > stuck and run.core_at(n) == run.core_at(stuck))
+    for index in (stuck, *behind):
+        finding = _report_ids("deadlock", manifest, run, index, {int(run.ids[index])}, findings)
+        is_new = finding and index == stuck and len(finding.locations) == finding.count == 1
+        if finding and is_new and (partner := pairing.partner[index]) != NOBODY:
+            finding.cause = "circular_wait"
+            finding.locations.append(locate_instruction(manifest, run, partner))
+
+
 def _blockage(manifest: Manifest, analysis: Analysis, wait: int) -> tuple[int, str, str, str]:
     """The other instruction to show, the cause, the reason in words, and the fix."""
-    stream, site = analysis.stream, _site(manifest, analysis.stream, wait)
+    run, site = analysis.run, site_at(manifest, analysis.run, wait)
     if (partner := analysis.pairing.partner[wait]) != NOBODY:
         why = "its set comes later, and cannot run until this wait has passed"
         fix = "set the flag before the wait; in a loop, prime it before the first trip"
         return partner, "circular_wait", why, fix
     breaches = analysis.pairing.breaches.values()
-    leftovers = (breach.at for breach in breaches if breach.rule == "leftover_set")
+    leftovers = (
+        breach.at
+        for breach in breaches
+        if breach.rule == "leftover_set" and run.core_at(breach.at) == run.core_at(wait)
+    )
     for index in sorted(leftovers, key=lambda at: abs(at - wait)):
-        spare = _site(manifest, stream, index)
+        spare = site_at(manifest, run, index)
         same_pair = (spare.pipe, spare.peer) == (site.pipe, site.peer)
         related = {spare.pipe, spare.peer} & {site.pipe, site.peer}
-        if same_pair or (related and stream.ids[index] == stream.ids[wait]):
-            other = flag_name(spare, int(stream.ids[index]))
+        if same_pair or (related and run.ids[index] == run.ids[wait]):
+            other = flag_name(spare, int(run.ids[index]))
             why = f"it is never set, while {other} is never awaited"
             fix = "give the set and its wait the same source, destination and id"
             return index, "wrong_id" if same_pair else "wrong_pair", why, fix
@@ -192,27 +301,31 @@ def _blockage(manifest: Manifest, analysis: Analysis, wait: int) -> tuple[int, s
 
 
 def report_hanging_barriers(tables: Tables, analysis: Analysis, findings: Findings) -> None:
-    stream, used = analysis.stream, [tables.manifest.sites[n] for n in analysis.used.tolist()]
-    pipes = {site.pipe for site in used if site.kind == "op"}
-    core = stream.execution.core
-    if core == "cube" or (core == "any" and ("V" not in pipes or pipes & CUBE_PIPES)):
-        return
-    for site in used:
-        if (site.kind, site.pipe) == ("barrier", "FIX") and findings.wants("deadlock", site.place):
-            finding = SyncFinding(
-                kind="deadlock",
-                severity="fault",
-                message="a barrier on FIX hangs a vector core, which has no such pipe",
-                fix="remove it, or keep it to the cube core",
-                cause="missing_pipe",
-                locations=[locate_site(tables.manifest, site)],
-                pipes=["FIX"],
-                **setting_of(stream.execution),
-            )
-            findings.add(site.place, finding)
+    run, sites = analysis.run, tables.manifest.sites
+    for core in run.cores:
+        own = (core.start <= analysis.firsts) & (analysis.firsts < core.end)
+        used = dict(zip(analysis.firsts[own].tolist(), analysis.used[own].tolist(), strict=True))
+        pipes = {sites[number].pipe for number in used.values() if sites[number].kind == "op"}
+        kind = core.execution.core
+        if kind == "cube" or (kind == "any" and ("V" not in pipes or pipes & CUBE_PIPES)):
+            continue
+        for index, site in ((index, sites[number]) for index, number in used.items()):
+            hangs = (site.kind, site.pipe, site.implicit) == ("barrier", "FIX", False)
+            if hangs and findings.wants("deadlock", site.place):
+                finding = SyncFinding(
+                    kind="deadlock",
+                    severity="fault",
+                    message="a barrier on FIX hangs a vector core, which has no such pipe",
+                    fix="remove it, or keep it to the cube core",
+                    cause="missing_pipe",
+                    locations=[locate_instruction(tables.manifest, run, index)],
+                    pipes=["FIX"],
+                    **setting_of(run, index),
+                )
+                findings.add(site.place, finding)
 
 
-def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings: Findings) -> None:
+def report_capacity(tables: Tables, run: Run, accesses: Accesses, findings: Findings) -> None:
     manifest = tables.manifest
     sizes = [capacity(manifest.arch, memory.space) or 0 for memory in tables.memories]
     size = np.array(sizes, np.int64)[tables.operand_memory]
@@ -227,8 +340,17 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
         operands, addresses = accesses.operand[part], accesses.address[part]
         outside = bounded[operands] & ((addresses < 0) | (addresses > highest[operands]))
         new, where = np.unique(operands[outside], return_index=True)
-        firsts = dict(zip(new.tolist(), addresses[outside][where].tolist(), strict=True)) | firsts
-    for operand, address in sorted(firsts.items()):
+        firsts = (
+            dict(
+                zip(
+                    new.tolist(),
+                    (part.start + np.flatnonzero(outside)[where]).tolist(),
+                    strict=True,
+                )
+            )
+            | firsts
+        )
+    for index, operand, address in (accesses.at(first) for _, first in sorted(firsts.items())):
         region = manifest.regions[tables.operand_region[operand]]
         site = manifest.sites[tables.operand_site[operand]]
         start = address if region.placed else 0
@@ -236,7 +358,7 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
         # How much of a scratch tile the library uses is not known.
         scratch = tables.operand_is_scratch[operand]
         kind = "scratch_capacity" if scratch else "capacity"
-        if findings.wants(kind, key := (stream.execution.entry, region.space, region.tile)):
+        if findings.wants(kind, key := (run.launch.entry, region.space, region.tile)):
             finding = SyncFinding(
                 kind=kind,
                 severity="advice" if scratch else "fault",
@@ -246,6 +368,6 @@ def report_capacity(tables: Tables, stream: Stream, accesses: Accesses, findings
                 locations=[locate_site(manifest, site)],
                 pipes=[site.pipe] if site.pipe else [],
                 bytes=span,
-                **setting_of(stream.execution),
+                **setting_of(run, index),
             )
             findings.add(key, finding)

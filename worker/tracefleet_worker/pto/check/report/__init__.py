@@ -35,7 +35,8 @@ def _setting(entry: str | None, core: str | None, inputs: dict[str, str]) -> str
 
 
 def _position(location: Location) -> str:
-    return str(location) + "".join(f", from {caller}" for caller in location.callers)
+    core = f" on {location.core}" if location.core else ""
+    return str(location) + "".join(f", from {caller}" for caller in location.callers) + core
 
 
 class _Card(NamedTuple):
@@ -53,6 +54,7 @@ class _Card(NamedTuple):
 def _card(finding: SyncFinding) -> _Card:
     title = finding.kind + (f" ({finding.cause.replace('_', ' ')})" if finding.cause else "")
     lines = [(_position(location), location.text) for location in finding.locations]
+    lines += dict.fromkeys((str(t.assigned), t.assigned.text) for t in finding.tiles if t.assigned)
     setting = _setting(finding.entry, finding.core, finding.inputs)
     times = f"{finding.count:,} times, first " if finding.count > 1 else ""
     seen = f"seen {times}in {setting}" if setting else ""
@@ -104,11 +106,14 @@ def as_page(outcome: Outcome) -> str:
 
 
 def _summary(outcome: Outcome, timeline: Timeline) -> str:
-    execution = outcome.shown.stream.execution
+    run = outcome.shown.run
     phases = ", ".join(
         f"{name} {(end - begin) / timeline.total:.0%}" for name, begin, end in timeline.phases()
     )
-    setting = _setting(execution.entry, execution.core, execution.inputs)
+    alone = run.cores[0].execution.core if len(run.cores) == 1 else None
+    setting = _setting(run.launch.entry, alone, run.launch.inputs)
+    if alone is None:
+        setting += f", a {run.launch.kind} launch of {counted(run.launch.blocks, 'block')}"
     stuck = " It stops at a deadlock." if outcome.shown.replayed.stuck else ""
     return f"{setting}: about {timeline.total:,} cycles; {phases}.{stuck} {_ESTIMATE}"
 
@@ -118,7 +123,7 @@ def _usage(timeline: Timeline) -> tuple[list[str], list[list[str]], range]:
     total = timeline.total
     rows = [
         [pipe, f"{ops:,}", f"{busy / total:.0%}", f"{bubbles:,}", f"{idle / total:.0%}"]
-        for pipe, ops, busy, bubbles, idle in timeline.lanes
+        for _, pipe, ops, busy, bubbles, idle in timeline.lanes
     ]
     return ["pipe", "ops", "busy", "bubbles", "idle in bubbles"], rows, range(1, 5)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tracefleet_shared.render.charts import Arrow, Box
 from tracefleet_worker.pto.check.analysis import Analysis
 from tracefleet_worker.pto.check.findings import Location, locate_site
-from tracefleet_worker.pto.check.races import kind_of
+from tracefleet_worker.pto.check.findings.races import kind_of
 from tracefleet_worker.pto.check.report.lanes import STYLES
 from tracefleet_worker.pto.check.tables import READ, Tables
 from tracefleet_worker.pto.machine import PIPES
@@ -46,11 +46,12 @@ def dependency_graph(tables: Tables, analysis: Analysis) -> Graph:
     kept = set(sorted(places, key=lambda place: place not in racing)[:MAX_NODES])
     numbers = {place: n for n, place in enumerate(each for each in places if each in kept)}
     edges: dict[tuple[int, int], Edge] = {}
-    for pair in (*analysis.edges, *analysis.races):
+    races = {(race.first.operand, race.second.operand) for race in analysis.races.values()}
+    for pair in (*analysis.edges, *sorted(races)):
         if all(key(operand) in numbers for operand in pair):
             source, target = (numbers[key(operand)] for operand in pair)
             kind = kind_of(*(tables.operand_mode[operand] != READ for operand in pair))
-            edge = Edge(source, target, kind, pair in analysis.races)
+            edge = Edge(source, target, kind, pair in races)
             rival = edges.get((source, target), edge)
             edges[source, target] = min(edge, rival, key=lambda e: (not e.races, e.kind))
     nodes = [locate_site(tables.manifest, places[place]) for place in numbers]

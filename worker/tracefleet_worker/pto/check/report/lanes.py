@@ -1,4 +1,4 @@
-"""Lays out the estimated timeline as a chart with a lane for each pipe."""
+"""Lays out the estimated timeline as a chart with a lane for each pipe of each core."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from tracefleet_shared.render.charts import Bar, Lane, Lanes
 from tracefleet_worker.pto.check.analysis import Analysis
 from tracefleet_worker.pto.check.findings import locate_site
 from tracefleet_worker.pto.check.report.timeline import Timeline
-from tracefleet_worker.pto.check.tables import Tables
-from tracefleet_worker.pto.machine import PIPES, Pipe
+from tracefleet_worker.pto.check.tables import LANES, Tables
+from tracefleet_worker.pto.machine import PIPES
 
 STYLES = {"S": "c7", "MTE2": "c0", "MTE1": "c6", "M": "c4", "FIX": "c3", "V": "c2", "MTE3": "c1"}
 _MAX_BARS = 160
@@ -34,10 +34,11 @@ class _Panel(NamedTuple):
 
 def _panels(timeline: Timeline) -> list[_Panel]:
     """One panel, or for a long run its start and its end, at the same scale."""
-    if len(timeline.ends) <= _MAX_BARS:
+    bars = _MAX_BARS * len({lane.number // LANES for lane in timeline.lanes})
+    if len(timeline.ends) <= bars:
         return [_Panel(0, timeline.total, 0, 100)]
     ends = np.sort(timeline.ends)
-    length = int(min(ends[_MAX_BARS // 4], timeline.total - ends[-_MAX_BARS // 4]))
+    length = int(min(ends[bars // 4], timeline.total - ends[-bars // 4]))
     length = min(max(length, 1), timeline.total // 2)
     return [_Panel(0, length, 0, 48), _Panel(timeline.total - length, timeline.total, 52, 48)]
 
@@ -56,17 +57,17 @@ def lanes_of(tables: Tables, analysis: Analysis, timeline: Timeline) -> Lanes:
                 style = "faint" if name == "steady state" else ""
                 bands.append(Bar(x, width, style, name, _fitting(name, width)))
     lanes = [
-        Lane(pipe, [bar for p in panels for bar in _bars(tables, timeline, pipe, p, racing)])
-        for pipe, *_ in timeline.lanes
+        Lane(name, [bar for p in panels for bar in _bars(tables, timeline, lane, p, racing)])
+        for lane, name, *_ in timeline.lanes
     ]
     cut = [f"{panels[0].end:,} … {panel.begin:,}" for panel in panels[1:]]
     return Lanes(lanes, ["0", *cut, f"{timeline.total:,} cycles"], bands)
 
 
 def _bars(
-    tables: Tables, timeline: Timeline, pipe: Pipe, panel: _Panel, racing: set[int]
+    tables: Tables, timeline: Timeline, lane: int, panel: _Panel, racing: set[int]
 ) -> Iterator[Bar]:
-    own = np.flatnonzero(tables.pipe[timeline.sites] == PIPES.index(pipe))
+    own, pipe = np.flatnonzero(tables.lane[timeline.sites] == lane), PIPES[lane % LANES]
     first = int(np.searchsorted(timeline.ends[own], panel.begin, side="right"))
     previous = int(timeline.ends[own[first - 1]]) if first else None
     for op in own[first : first + 2 * _MAX_BARS]:

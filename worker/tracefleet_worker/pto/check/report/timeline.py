@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracefleet_worker.pto.check.analysis import Analysis
-from tracefleet_worker.pto.check.tables import Tables
+from tracefleet_worker.pto.check.tables import LANES, Tables
 from tracefleet_worker.pto.machine import PIPES, Pipe
 from tracefleet_worker.pto.trace import Ints, Longs, Manifest, Site, Sites
 
@@ -21,13 +21,15 @@ _COSTS: dict[Pipe, tuple[int, int]] = {
     "V": (20, 128),
     "MTE3": (200, 64),
 }
-_CHUNK = 1 << 14
+_CHUNK = 1 << 11
 # Peak memory of estimating and drawing.
 BYTES_PER_OP = 60
 
 
 class Usage(NamedTuple):
-    pipe: Pipe
+    number: int
+    # The pipe, after its core if there are several.
+    name: str
     ops: int
     busy: int
     # The idle stretches between the pipe's first op and its last.
@@ -60,17 +62,18 @@ def _cost(manifest: Manifest, site: Site) -> int:
 
 
 def estimate(tables: Tables, analysis: Analysis) -> Timeline:
-    sites = analysis.stream.sites[analysis.replayed.order]
-    manifest, pipes = tables.manifest, tables.pipe[sites]
+    sites = analysis.run.sites[analysis.replayed.order]
+    manifest, pipes = tables.manifest, tables.lane[sites]
     costs = np.array([_cost(manifest, site) for site in manifest.sites], np.int64)[sites]
     ends = _ends(analysis, pipes.astype(np.int32), costs)
     starts = ends - costs
     lanes, spans = [], []
-    for number in np.unique(pipes):
+    for number in np.unique(pipes).tolist():
         began, ended = starts[pipes == number], ends[pipes == number]
         gaps = began[1:] - ended[:-1]
         busy, bubbles = int((ended - began).sum()), int(np.count_nonzero(gaps))
-        lanes.append(Usage(PIPES[number], len(began), busy, bubbles, int(gaps.sum())))
+        name = f"{analysis.run.label(number // LANES)} {PIPES[number % LANES]}".strip()
+        lanes.append(Usage(number, name, len(began), busy, bubbles, int(gaps.sum())))
         spans.append((len(began), int(began[0]), int(ended[-1])))
     most = max((count for count, _, _ in spans), default=0)
     regular = [span for span in spans if span[0] > 1 and 16 * span[0] >= most] or spans

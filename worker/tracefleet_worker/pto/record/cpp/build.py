@@ -13,12 +13,11 @@ from tracefleet_worker.pto.machine import Core
 from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.cpp import entries, supplied
 from tracefleet_worker.pto.record.cpp.entries import Entry
-from tracefleet_worker.pto.record.cpp.sources import Sources
+from tracefleet_worker.pto.record.cpp.sources import HEADERS, Sources
 from tracefleet_worker.pto.request import Request
 
 COMPILE_SECONDS = 300
 
-_HEADERS = Path(__file__).parent / "include"
 _LANGUAGE = ("-std=gnu++20", "-w", "-fpermissive", "-fno-diagnostics-show-caret", "-fmax-errors=40")
 _CODE = ("-O0", "-fno-omit-frame-pointer", "-fno-pie", "-fno-stack-protector", "-pipe")
 # No sanitizer library is linked: runtime.cpp supplies the hooks.
@@ -47,6 +46,14 @@ _OP_LIKE = re.compile(
     r"[TM][A-Z][A-Z0-9_]+|(copy|load|create|set|img2col|pto_copy)_\w+|mad(_\w+)?"
     r"|vector_dup|v(add|sub|mul|div|max|min|abs|exp|ln|rec|relu|r?sqrt|conv|c[a-z]+|sel|brcb"
     r"|gather|transpose|reduce|and|or|not|sh[lr]|axpy|bitsort|mrgsort)\w*"
+)
+_REGISTER_WORDS = {"__VEC_SCOPE__", "__simd_vf__", "RegTensor", "MaskReg", "vlds", "vsts"}
+# A5's intrinsics on registers, apart from those that registers.hpp defines.
+_REGISTER_OP = re.compile(
+    r"v(abs|add|and|axpy|br|cadd|cg|ci|cm|cpadd|cvt|dintlv|div|dup|exp|gather|intlv|ln|lrelu|madd"
+    r"|max|min|mod|mov|mul|neg|not|or|pack|prelu|relu|scatter|sel|sh[lr]|sldb|sqrt|sqz|sstb|star"
+    r"|stur|sub|trc|unpack|usqz|xor)[a-z0-9]{0,4}(_(eq|ne|[lg][te]|bc))?"
+    r"|p(and|or|not|xor|sel|mov|lds|sts|pack|unpack|d?intlv_b\d+)"
 )
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(?:\d+:)? +(.*)$", re.MULTILINE)
 
@@ -81,6 +88,10 @@ class Builder:
             if "(" in request.call and not re.search(rf"\b{name}\b", request.call):
                 raise InputError(f"--arg {name}: --call does not use it")
 
+        self._uses_registers = request.arch == "a5" and bool(sources.words & _REGISTER_WORDS)
+        called = set(re.findall(r"\b(\w+)\s*[(<]", sources.code)) if self._uses_registers else set()
+        self._register_ops = set(filter(_REGISTER_OP.fullmatch, called))
+
     def cores(self) -> list[Core]:
         """A kernel that never asks which core it is on is compiled once."""
         guarded = any(re.fullmatch(r"__DAV_\w*(VEC|CUBE)__", word) for word in self.sources.words)
@@ -90,6 +101,8 @@ class Builder:
         chip, arch = ("310", "A5") if self.request.arch == "a5" else ("220", "A2A3")
         names = [f"__CCE_AICORE__={chip}", f"PTO_NPU_ARCH_{arch}", f"__DAV_C{chip}__", "__CCE__"]
         names.append(f"__NPU_ARCH__={'3101' if chip == '310' else '2201'}")
+        if self._uses_registers:
+            names.append("PTOREC_REGISTERS")
         if core != "any":
             kind = "CUBE" if core == "cube" else "VEC"
             names += f"__DAV_{kind}__", f"__DAV_C{chip}_{kind}__"
@@ -109,7 +122,7 @@ class Builder:
             raise self._failure(errors)
         if "(" not in call:
             return entries.discover(text, self.request.args, self.sources.words, call)
-        entry = entries.from_call(call)
+        entry = entries.from_call(call, text)
         # The other core's half of a file may be all that a guard lets through.
         callee = re.match(r"[\w:]*?(\w+)\s*[<(]", call)
         guarded = core != "any" and callee and callee[1] in self.sources.words
@@ -120,15 +133,12 @@ class Builder:
         self.compile(core, calls)
         program = self.scratch / f"kernel-{core}"
         link = ("-no-pie", "-Wl,--gc-sections,--wrap=memcpy", "-o", program)
-        runtime = _HEADERS / "runtime.cpp"
-        status, _, errors = self._gxx(*_LANGUAGE, *_CODE, runtime, "driver.o", *link)
+        if not (self.scratch / "runtime.o").exists():
+            self._gxx("-c", *_LANGUAGE, *_CODE, HEADERS / "runtime.cpp")
+        status, _, errors = self._gxx("runtime.o", "driver.o", *link)
         if status:
             raise self._failure(errors)
         return program
-
-    def has_ops(self, program: Path) -> bool:
-        """Whether any tile op is left once guards and the linker have dropped what cannot run."""
-        return "_ZN6ptorec2op" in run_tool(["nm", program], self.scratch, COMPILE_SECONDS)[1]
 
     def compile(self, core: Core, calls: Sequence[Entry]) -> None:
         (self.scratch / "driver.cpp").write_text(self._driver(calls), encoding="utf-8")
@@ -159,11 +169,11 @@ class Builder:
         words = self.sources.words
         library = {name: supplied.declaration(name, self.request.arch) for name in sorted(lacking)}
         unknown = {name for name, text in library.items() if not text}
-        known = ops.OPS | ops.SETTINGS | ops.CROSS_CORE
+        known = ops.OPS | ops.SETTINGS
         # A macro may paste an op's name together; it then comes back as undeclared.
         used = {word for word in words if ops.key_of(word) in known and word.isupper()}
         used |= {name for name in unknown if name.isupper()}
-        intrinsics = {name for name in (*unknown, *(words & ops.CROSS_CORE)) if not name.isupper()}
+        intrinsics = {name for name in unknown if not name.isupper()} - self._register_ops
         declared = [
             "namespace pto {",
             *(
@@ -172,6 +182,7 @@ class Builder:
             ),
             "}",
             *(f"PTOREC_OP({name}, 0)" for name in sorted(intrinsics)),
+            *(f"PTOREC_REGISTER_OP({name})" for name in sorted(self._register_ops)),
             *filter(None, library.values()),
         ]
         pipes = ", ".join(f"PIPE_{pipe}" for pipe in ops.EVENT_PIPES.values())
@@ -187,7 +198,7 @@ class Builder:
         constants = self.request.args.items() if "(" in self.request.call else ()
         lines = [
             *(f"#include <{name}>" for name in standard),
-            f"#include <{_HEADERS / 'record.hpp'}>",
+            f"#include <{HEADERS / 'record.hpp'}>",
             "#define main kernel_main",
             f"#include <{self.sources.kernel}>",
         ]
@@ -221,4 +232,4 @@ class Builder:
     def _shorten(self, text: str) -> str:
         for path, (name, _) in self.sources.files.items():
             text = text.replace(path, name)
-        return text.replace(f"{_HEADERS}/", "").replace(f"{self.scratch}/", "").strip()[:1500]
+        return text.replace(f"{HEADERS}/", "").replace(f"{self.scratch}/", "").strip()[:1500]

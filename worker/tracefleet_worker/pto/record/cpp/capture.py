@@ -1,7 +1,9 @@
-"""Records a C++ kernel: every entry, on each kind of core, for the first and the last block."""
+"""Records a C++ kernel: every entry, on each core of its launch."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,18 +12,44 @@ from typing import cast
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto import trace
-from tracefleet_worker.pto.machine import PIPES, Core
-from tracefleet_worker.pto.record import ops
+from tracefleet_worker.pto.machine import CACHE_LINE, PIPES, Core, LaunchKind
+from tracefleet_worker.pto.record import cross_core, ops
 from tracefleet_worker.pto.record.cpp import log
 from tracefleet_worker.pto.record.cpp.build import COMPILE_SECONDS, Builder, run_tool
 from tracefleet_worker.pto.record.cpp.entries import Entry
 from tracefleet_worker.pto.record.cpp.log import Log, Setting, Shape, Stack
 from tracefleet_worker.pto.record.cpp.sources import Sources
-from tracefleet_worker.pto.record.recorder import Call, Recorder
+from tracefleet_worker.pto.record.cross_core import Doubt, Sync
+from tracefleet_worker.pto.record.launches import IDLE, SIDES, Launcher, Runs, Seat, does_work
+from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile
+from tracefleet_worker.pto.record.plans import Call, Plan
+from tracefleet_worker.pto.record.recorder import Recorded, Recorder
 from tracefleet_worker.pto.request import LimitError, Request
-from tracefleet_worker.pto.trace import Kind, Line, Trace
+from tracefleet_worker.pto.trace import Channel, Kind, Line, Trace
 
 _SYNC = ("set", "wait", "barrier", "get_buf", "rls_buf")
+_CROSS_CORE = (
+    *("ffts_cross_core_sync", "wait_flag_dev", "set_intra_block", "wait_intra_block"),
+    *("SYNCALL", "TPipe"),
+)
+# In the order of SyncCoreType.
+_SYNC_CORES: tuple[LaunchKind, ...] = ("vector", "cube", "mixed")
+# The name to show, and the role of every operand if the table of ops does not give it.
+_RENAMED = {
+    "tgetval": ("GetValue", ""),
+    "tsetval": ("SetValue", ""),
+    "vector_loads": ("vector_scope", "r"),
+    "vector_stores": ("vector_scope", "w"),
+}
+_ONE_TO_ONE = re.compile(
+    r"MIX_AIC_KERNEL_META\(\s*\w+\s*,\s*1\s*,\s*1\s*\)|MIX_AIC_1_1|AIV_RATIO__[ =]+1\b"
+)
+_RATIO = "declares one vector core for each cube core, for which the signals are not documented"
+_DOUBTS = {
+    "TPipe.manual": "has its credits handled by hand on A5, where the library's source grants "
+    "more of them than there are slots",
+    "st_dev.ffts": "stores to the FFTS base address, which seems to signal and is not documented",
+}
 # Other stand-ins for tile data may send a loop anywhere, so their runs are kept short.
 _VARIANT_SECONDS = 2.0
 _VARIANTS = (1, 2, 3)
@@ -46,16 +74,87 @@ def record_cpp(request: Request) -> Trace:
             )
         programs = {core: builder.build(core, entries) for core, entries in found.items()}
         deadline = Deadline(request.time_limit)
-        for core, entries in found.items():
-            program = _Program(programs[core], core, request, sources, recorder, deadline)
-            for number, entry in enumerate(entries):
-                elsewhere = any(entry in found[other] for other in found if other != core)
-                program.record(number, entry, elsewhere)
-        named = {word for word in sources.words if word.isupper() and ops.key_of(word) in ops.OPS}
-        if named and recorder.is_idle() and not any(map(builder.has_ops, programs.values())):
-            line = sources.first_use(named)
-            recorder.gap("not_reached", "this op", recorder.place([line]))
+        runners = {
+            core: _Program(path, core, request, sources, recorder, deadline)
+            for core, path in programs.items()
+        }
+        every = dict.fromkeys(entry for entries in found.values() for entry in entries)
+        for entry in every:
+            own = {
+                core: (runners[core], each.index(entry))
+                for core, each in found.items()
+                if entry in each
+            }
+            gaps, ran = len(recorder.tables.gaps.rows), _record_entry(entry, own, request, recorder)
+            sites = [site for each in ran for site in each.sites]
+            explained = len(recorder.tables.gaps.rows) > gaps or any(each.unsure for each in ran)
+            # Beside other entries, one that has flags and no inputs is a test of those flags.
+            only_flags = len(every) > 1 and not request.args and any(site.peer for site in sites)
+            if not (does_work(sites) or explained or only_flags):
+                _note_idle(entry, len(every) == 1, sources, recorder)
+        if _is_one_to_one(sources, request):
+            line = Line(request.kernel.name, 0, 0, "")
+            recorder.tables.gap("cross_core", "the kernel", recorder.tables.place([line]), _RATIO)
     return recorder.trace()
+
+
+def _record_entry(
+    entry: Entry, programs: dict[Core, tuple["_Program", int]], request: Request, recorder: Recorder
+) -> list[Recorded]:
+    """Record each launch that an entry makes."""
+    one_to_one = _is_one_to_one(next(iter(programs.values()))[0].sources, request)
+    guarded, asked = "any" not in programs, set[str]()
+    sides = [side for side in SIDES if side in programs or not guarded]
+
+    def run(seat: Seat) -> tuple[list[tuple[int, Recorded]], frozenset[str]]:
+        program, number = programs[seat.core if guarded else "any"]
+        logged = program.run(Setting(number, seat))
+        asked.update(logged.asked)
+        fields = {"subblock" if name == "pair_index" else name for name in logged.asked}
+        fields |= {"core"} if guarded else set()
+        # A launch in the source sets the number of blocks by itself.
+        fields -= {"blocks"} if logged.launches else set()
+        ran = []
+        for part, _ in enumerate(program.replay(logged, seat)):
+            blocks = logged.launches[part] if part < len(logged.launches) else 0
+            shown = seat._replace(blocks=blocks or seat.blocks).inputs(frozenset(fields))
+            recorder.unsure |= logged.diverges or one_to_one
+            ran.append((blocks, recorder.finish(entry.name, program.core, request.args | shown)))
+        return ran, frozenset(fields)
+
+    runs, recorded = Runs(run), list[Recorded]()
+    first = runs(Seat(sides[0], blocks=request.blocks or 1))
+    for part, (blocks, _) in enumerate(first):
+
+        def of_part(seat: Seat, part: int = part) -> Recorded:
+            ran = runs(seat)
+            return ran[part][1] if part < len(ran) else ran[-1][1]._replace(unsure=True)
+
+        launcher = Launcher(
+            recorder,
+            entry.name,
+            request.args,
+            sides,
+            guarded,
+            entry.whole,
+            request.launch,
+            of_part,
+            asked.__contains__,
+        )
+        recorded += launcher.record(blocks or request.blocks)
+    return recorded
+
+
+def _is_one_to_one(sources: Sources, request: Request) -> bool:
+    return bool(_ONE_TO_ONE.search(" ".join([sources.code, *request.defines])))
+
+
+def _note_idle(entry: Entry, alone: bool, sources: Sources, recorder: Recorder) -> None:
+    named = {word for word in sources.words if word.isupper() and ops.key_of(word) in ops.OPS}
+    # In a file of one entry, the ops that it did not reach say more than its name.
+    words = named if named and alone else sources.words & set(re.findall(r"\w+", entry.name)[:1])
+    line = sources.first_use(words) if words else Line(recorder.kernel, 0, 0, "")
+    recorder.tables.gap("not_reached", entry.name, recorder.tables.place([line]), IDLE)
 
 
 class _Program:
@@ -72,32 +171,7 @@ class _Program:
         self.sources, self.recorder, self.deadline = sources, recorder, deadline
         self._lines: dict[int, list[Line]] = {}
 
-    def record(self, number: int, entry: Entry, elsewhere: bool) -> None:
-        for logged, inputs in self._runs(number):
-            for _ in self._replay(logged):
-                if elsewhere and not self.recorder.belongs_on(self.core):
-                    self.recorder.abandon()
-                self.recorder.finish(entry.name, self.core, self.request.args | inputs)
-
-    def _runs(self, entry: int) -> Iterator[tuple[Log, dict[str, str]]]:
-        """Run an entry; run it for other blocks too if the kernel reads its block index."""
-        pending = [Setting(entry, *self.request.block_choices()[0])]
-        for setting in pending:
-            logged = self._run(setting)
-            inputs: dict[str, str] = {}
-            more = []
-            if "block" in logged.asked:
-                index, blocks = logged.launch or (setting.block, setting.blocks)
-                inputs |= {"block index": str(index), "blocks": str(blocks)}
-                choices = [(1, 0)] * (blocks > 1) if logged.launch else self.request.block_choices()
-                more += [setting._replace(block=i, blocks=n) for i, n in choices]
-            if "subblock" in logged.asked:
-                inputs["subblock"] = str(setting.subblock)
-                more.append(setting._replace(subblock=1))
-            pending += (each for each in more if each not in pending)
-            yield logged, inputs
-
-    def _run(self, setting: Setting) -> Log:
+    def run(self, setting: Setting) -> Log:
         left = self.deadline.left
         first = log.run(self.path, setting, trace.MAX_INSTRUCTIONS, left)
         if first.data is None:
@@ -110,10 +184,10 @@ class _Program:
             other = log.run(self.path, setting._replace(variant=variant), limit, seconds)
             if (stack := _divergence(first, other)) is not None:
                 place = self._place(stack if self._resolve(stack) else first.data)
-                self.recorder.gap("data_branch", "the kernel", place)
+                self.recorder.tables.gap("data_branch", "the kernel", place)
                 if not returned and other.ending[0] != "returned":
                     self.recorder.note("A run was left out: it needs real data to reach its end.")
-                return first if returned else other
+                return replace(first if returned else other, diverges=True)
         return self._ended_well(first)
 
     def _ended_well(self, logged: Log) -> Log:
@@ -137,9 +211,10 @@ class _Program:
             return InputError(f"{file}:{line}: {problem}\n    {text.strip()[:160]}")
         return InputError(f"{self.request.kernel.name}: {problem}")
 
-    def _replay(self, logged: Log) -> Iterator[None]:
+    def replay(self, logged: Log, seat: Seat) -> Iterator[None]:
         """Hand a log to the recorder, pausing at the end of each launch."""
-        self._look_up(pc for shape in logged.shapes for pc in shape.stack)
+        stacks = [each.stack for each in logged.shapes] + [s for _, s in logged.tiles.values()]
+        self._look_up(pc for stack in stacks for pc in stack)
         emitters: dict[int, Emit] = {}
         launches = pending = 0
         for number, words in logged.walk():
@@ -150,39 +225,85 @@ class _Program:
             pending += 1
             try:
                 if number not in emitters:
-                    emitters[number] = self._emitter(logged, logged.shapes[number])
+                    emitters[number] = self._emitter(logged, logged.shapes[number], seat)
                 emitters[number](words)
             except InputError as error:
                 raise self._error(logged.shapes[number].stack, str(error)) from None
         if pending or not launches:
             yield
 
-    def _emitter(self, logged: Log, shape: Shape) -> Emit:
+    def _emitter(self, logged: Log, shape: Shape, seat: Seat) -> Emit:
         recorder, place = self.recorder, self._place(shape.stack)
         if shape.name in _SYNC:
             return self._sync_emitter(shape, place)
-        operands = logged.operands_of(shape)
-        atomic, unit_flag = bool(shape.flags & log.ATOMIC), bool(shape.flags & log.UNIT_FLAG)
-        name = {"tgetval": "GetValue", "tsetval": "SetValue"}.get(shape.name, shape.name)
-        plan = recorder.plan(Call(name, place, operands, None, atomic, unit_flag, self.core))
+        if shape.name in _CROSS_CORE:
+            plan_for = cache(lambda ident: self._cross_core(shape, place, ident))
+            return lambda words: recorder.op(plan_for(words[0]))
+        operands = tuple(self._named(operand, logged) for operand in logged.operands_of(shape))
+        if shape.name in ("dcci", "dsb"):
+            return self._cache_emitter(shape.name, place, operands)
+        if shape.name == "TPipe.reuse":
+            recorder.tables.gap("cross_core", "TPipe", place, cross_core.SPARE_CREDITS)
+            return lambda _: None
+        if shape.name in _DOUBTS:
+            name = shape.name.partition(".")[0]
+            plan = recorder.plan.opaque_sync("cross_core", name, place, _DOUBTS[shape.name])
+            return lambda _: recorder.op(plan)
+        name, role = _RENAMED.get(shape.name, (shape.name, ""))
+        core = seat.core if self.core != "any" or name == "TPUSH" else "any"
+        call = Call(name, place, operands, None, shape.options, core, role * len(operands))
+        plan = recorder.plan.call(call)
         return lambda words: recorder.op(plan, words, words[len(operands) :])
+
+    def _named(self, operand: Operand, logged: Log) -> Operand:
+        if not isinstance(operand, Tile) or operand.identity not in logged.tiles:
+            return operand
+        name, stack = logged.tiles[operand.identity]
+        return operand._replace(name=name, assigned=self._place(stack))
+
+    def _cache_emitter(self, name: str, place: int, operands: Sequence[Operand]) -> Emit:
+        recorder, line = self.recorder, next(iter(operands), None)
+        if not isinstance(line, Tensor):
+            site = recorder.plan.cache_site(name, place, "all" if name == "dcci" else "sync")
+            return lambda _: recorder.sync(site)
+        site = recorder.plan.cache_site(name, place, "line", line.buffer)
+        return lambda words: recorder.sync(site, words[0] // CACHE_LINE)
+
+    def _cross_core(self, shape: Shape, place: int, ident: int) -> Plan:
+        name, (first, second), arch = shape.name, shape.rest, self.request.arch
+        pipe = PIPES[first] if 0 <= first < len(PIPES) else None
+        steps: list[Sync] | Doubt
+        if name == "ffts_cross_core_sync":
+            steps = cross_core.ffts_signal(pipe, second >> 4, ident, second & 0xF)
+        elif name == "SYNCALL" and ident < 0:
+            steps = cross_core.sync_all(_SYNC_CORES[first], arch, bool(second))
+        elif name == "SYNCALL":
+            steps = cross_core.soft_sync_all(_SYNC_CORES[first], ident, bool(second))
+        elif name == "TPipe":
+            step, direction, split = cross_core.QUEUE_STEPS[first & 3], first >> 2 & 7, first >> 5
+            name = f"TPipe.{step}"
+            steps = cross_core.queue_step(step, direction, ident, bool(split), arch, bool(second))
+        else:
+            channel: Channel = "ffts" if name == "wait_flag_dev" else "intra"
+            steps = [Sync("await" if name.startswith("wait") else "signal", channel, pipe, ident)]
+        return self.recorder.plan.cross_core(name, place, steps)
 
     def _sync_emitter(self, shape: Shape, place: int) -> Emit:
         recorder, kind = self.recorder, cast("Kind", shape.name)
         first, second = shape.rest
         if kind in ("get_buf", "rls_buf") and second:
-            plan = recorder.plan_opaque_sync("unknown_op", f"{kind} with mode {second}", place)
-            return lambda _: recorder.op(plan, ())
+            plan = recorder.plan.opaque_sync("unknown_op", f"{kind} with mode {second}", place)
+            return lambda _: recorder.op(plan)
         pipe, peer = (PIPES[n] if 0 <= n < len(PIPES) else None for n in shape.rest)
         if (pipe is None or peer is None) and (kind, first) != ("barrier", len(PIPES)):
             raise InputError("only a barrier can name PIPE_ALL")
         peer = peer if kind in ("set", "wait") else None
-        site = recorder.sync_site(kind, place, pipe, peer, bool(shape.flags & log.WRAPPED))
+        site = recorder.sync_site(kind, place, pipe, peer, "wrapped" in shape.options)
         return lambda words: recorder.sync(site, words[0])
 
     def _place(self, stack: Stack) -> int:
         lines = self._resolve(stack)
-        return self.recorder.place(lines or [Line(self.request.kernel.name, 0, 0, "")])
+        return self.recorder.tables.place(lines or [Line(self.request.kernel.name, 0, 0, "")])
 
     def _resolve(self, stack: Stack) -> list[Line]:
         self._look_up(stack)

@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     name: str
     # An expression that may name the caller's arguments.
     call: str
+    # It is a kernel or launches one, and so cannot be just one core's half.
+    whole: bool = False
 
 
 class _Function(NamedTuple):
@@ -42,13 +44,20 @@ def _fresh(name: str) -> str:
     return f'::ptorec::Pointer("{name}")'
 
 
-def from_call(call: str) -> Entry:
+def from_call(call: str, preprocessed: str = "") -> Entry:
     call = " ".join(call.split()).rstrip("; ")
     numbers = count(1)
     # A fresh buffer converts to any pointer, but is not one to reinterpret.
     text = re.sub(r"\breinterpret_cast(?=\s*<[^()]*>\s*\(\s*PTR\s*\))", "static_cast", call)
     text = portable(text, code_of(text))
-    return Entry(call, re.sub(r"\bPTR\b", lambda _: _fresh(f"PTR{next(numbers)}"), text))
+    text = re.sub(r"\bPTR\b", lambda _: _fresh(f"PTR{next(numbers)}"), text)
+    callee = re.match(r"[\w:]*?(\w*)\s*[<(]|", call)
+    return Entry(call, text, _is_whole(callee[1] if callee else "", preprocessed))
+
+
+def _is_whole(word: str | None, code: str) -> bool:
+    marked = word and re.search(rf"\bptorec_global\b[^;{{}}]*\b{word}\b", code)
+    return bool(marked) or "ptorec::Launch" in code
 
 
 def discover(preprocessed: str, args: dict[str, str], own: set[str], wanted: str) -> list[Entry]:
@@ -69,7 +78,7 @@ def discover(preprocessed: str, args: dict[str, str], own: set[str], wanted: str
     names = {name for function in (*functions, *launchers) for name, _ in _parameters(function)}
     for name in args.keys() - names if functions else ():
         raise InputError(f"--arg {name}: no entry has such a parameter; {suggest(name, names)}")
-    return [_entry(function, args) for function in functions]
+    return [_entry(f, args)._replace(whole=_is_whole(f.word, code)) for f in functions]
 
 
 def _entries(
@@ -77,6 +86,10 @@ def _entries(
 ) -> list[_Function]:
     """Explicit instantiations and plain __global__ functions; else launchers; else roots."""
     # A launcher may be what supplies a kernel's scalars.
+    # Kernels come with an empty one that warms the device up.
+    found["global"] = [f for f in found["global"] if not _is_empty(f, code)] or (
+        [] if launchers else found["global"]
+    )
     direct = [f for f in found["global"] if not _missing(f, args) or _is_root(f, code)]
     if found["instance"] or len(direct) < len(found["global"]) or not direct:
         direct = [*launchers, *direct] if launchers else found["global"]
@@ -121,6 +134,10 @@ def _needs_arguments(head: str) -> bool:
     return template is not None and not all("=" in p for p in (template[1] or "").split(","))
 
 
+def _is_empty(function: _Function, code: str) -> bool:
+    return bool(re.search(rf"\b{function.word}\s*\(\s*\)\s*{{\s*}}", code))
+
+
 def _is_root(function: _Function, code: str) -> bool:
     return len(re.findall(rf"\b{function.word}\b", code)) == 1
 
@@ -151,7 +168,7 @@ def _entry(function: _Function, args: dict[str, str]) -> Entry:
             f"{function.name} takes more than pointers ({', '.join(missing)}); "
             f"give --call '{function.name}({example})' or --arg {missing[0]}=VALUE"
         )
-    passed = (_fresh(name) if pointer else f"({args[name]})" for name, pointer in parameters)
+    passed = (f"({args[name]})" if name in args else _fresh(name) for name, _ in parameters)
     # Called through its address, a template takes its defaults and deduces nothing.
     callee = f"(+{function.name})" if function.name.endswith("<>") else function.name
     return Entry(function.name, f"{callee}({', '.join(passed)})")

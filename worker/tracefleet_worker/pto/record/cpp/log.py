@@ -10,9 +10,14 @@ from typing import NamedTuple
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import SPACES
 from tracefleet_worker.pto.record.cpp.build import run_tool
+from tracefleet_worker.pto.record.launches import Seat
 from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile, box_of
 
-ATOMIC, UNIT_FLAG, WRAPPED = 1, 2, 4
+# One for each bit of a call's flags.
+OPTIONS = (
+    *("atomic", "unit_flag", "wrapped", "elements", "zero", "simt", "exhausted", "column"),
+    *("P1111", "second_vector", "split_rows", "split_cols"),
+)
 _OPERAND_WORDS = 14
 _GRACE_SECONDS = 10
 
@@ -23,9 +28,7 @@ class Setting(NamedTuple):
     """The arguments of one run of a built kernel."""
 
     entry: int
-    block: int = 0
-    blocks: int = 1
-    subblock: int = 0
+    seat: Seat
     # Which stand-in for tile data it reads.
     variant: int = 0
 
@@ -38,6 +41,10 @@ class Shape(NamedTuple):
     flags: int
     integers: int
     rest: tuple[int, ...]
+
+    @property
+    def options(self) -> frozenset[str]:
+        return frozenset(name for bit, name in enumerate(OPTIONS) if self.flags >> bit & 1)
 
     @property
     def words(self) -> int:
@@ -55,7 +62,12 @@ class Log:
     data: Stack | None
     comparisons: list[tuple[str, Stack]]
     asked: set[str]
-    launch: Stack | None
+    # The number of blocks in each launch.
+    launches: list[int]
+    # By identity: a tile's name, and where it got its address.
+    tiles: dict[int, tuple[str, Stack]]
+    # With other tile data, the run went another way.
+    diverges: bool = False
 
     def walk(self) -> Iterator[tuple[int, "array[int]"]]:
         """Each call's shape and words; the shape is -1 at the end of a launch."""
@@ -80,14 +92,22 @@ class Log:
             box = box_of(inner == 1, fractal, min(bits, 256)) if inner else (1, 1)
             sizes = rows, cols, valid_rows, valid_cols
             tile = Tile(SPACES[slot], bits, *sizes, bool(row_major), box, bool(placed), identity)
+            pad, traits = divmod(fields[9], 8)
+            integer, dynamic, conv = (bool(traits & bit) for bit in (1, 2, 4))
+            tile = tile._replace(integer=integer, dynamic=dynamic, conv=conv, pad=pad)
             found.append(tile.compact() if inner and fields[8] else tile)
         return tuple(found)
 
 
 def run(program: Path, setting: Setting, limit: int, seconds: float) -> Log:
     folder = program.parent
-    numbers = (limit, max(1, int(seconds * 1000)), setting.variant, *setting[1:4])
-    argv = [str(program), str(setting.entry), *map(str, numbers)]
+    numbers = (limit, max(1, int(seconds * 1000)), setting.variant, *setting.seat[1:])
+    argv = [
+        str(program),
+        str(setting.entry),
+        *map(str, numbers),
+        str(int(setting.seat.core == "cube")),
+    ]
     status, _, errors = run_tool(argv, folder, seconds + _GRACE_SECONDS)
     records: defaultdict[str, list[tuple[str, Stack]]] = defaultdict(list)
     if not status:
@@ -105,7 +125,8 @@ def run(program: Path, setting: Setting, limit: int, seconds: float) -> Log:
         data=next((words[1:] for _, words in records["data"]), None),
         comparisons=[(digest, words[1:]) for digest, words in records["compared"]],
         asked={name for name, _ in records["asked"]},
-        launch=next((words for _, words in records["launched"]), None),
+        launches=[words[0] for _, words in records["launched"]],
+        tiles={words[0]: (name.strip("-"), words[2:]) for name, words in records["tile"]},
     )
 
 

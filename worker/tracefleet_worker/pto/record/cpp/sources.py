@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.record.source import read_source
 from tracefleet_worker.pto.request import Request
 from tracefleet_worker.pto.trace import Line
+
+HEADERS = Path(__file__).parent / "include"
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^">\n]+)[">]', re.MULTILINE)
 # The vendor's headers, which the record-only header stands in for.
@@ -19,8 +22,19 @@ _LITERAL = r""""(?:[^"\\\n]|\\.)*"|(?<!\w)'(?:[^'\\\n]|\\.)+'"""
 _NOT_CODE = re.compile(f"{_COMMENT}|{_LITERAL}", re.DOTALL)
 _LAUNCH = re.compile(r"<<<([^;]{1,1000}?)>>>")
 _ASM = r"\b(?:__asm__|asm)[ \t]*(?:volatile|__volatile__)?[ \t]*"
-_DIALECT = (
+
+
+def _named(assign: re.Match[str]) -> str:
+    return f'{assign[1]}"{assign[2].replace(" ", "")}", {assign[2]}'
+
+
+_DIALECT: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\[ ?aicore ?\]", " AICORE "),
+    (
+        r"\b(TASSIGN *(?:<[^;()\n]*>)? *\() *"
+        r"((?:[\w.\[\]]|->| ?[-+%&^] ?(?=[^,)\n]*\]))+)(?= *[,)])",
+        _named,
+    ),
     (_ASM + r'(?=\(\s*"(?:nop)?")', "PTOREC_EMPTY_ASM"),
     (_ASM + r"(?=\()", "PTOREC_ASM"),
     (r"\breinterpret_cast(?=<[\w ]*__ubuf__[^<>]*\*[ ]*>)", "::ptorec::local_cast"),
@@ -49,6 +63,8 @@ class Sources:
         # By the path of the copy: the name to show, and the lines as they were written.
         self.files: dict[str, tuple[str, list[str]]] = {}
         self.words: set[str] = set()
+        # All of the files, without comments and literals.
+        self.code = ""
         self.stubs.mkdir()
         pending = [(kernel, read_source(request.kernel))]
         seen = {kernel}
@@ -70,11 +86,12 @@ class Sources:
         root = next((root for root in self._roots if path.is_relative_to(root)), path.parent)
         self.files[str(copy)] = path.relative_to(root).as_posix(), text.split("\n")
         self.words.update(re.findall(r"[A-Za-z_]\w*", code))
+        self.code += code + "\n"
         headers = set()
         for quote, name in _INCLUDE.findall(text):
             if _VENDOR.fullmatch(name):
                 (self.stubs / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.stubs / name).touch()
+                (self.stubs / name).write_text(_stand_in(name), encoding="utf-8")
                 if name.startswith("pto/"):
                     continue
             folders = [path.parent, *self._roots] if quote == '"' else self._roots
@@ -96,6 +113,12 @@ class Sources:
         """The name and text to show for a line of a copy; None if it is not the kernel's."""
         name, lines = self.files.get(os.path.normpath(path), ("", []))
         return (name, lines[number - 1]) if 0 < number <= len(lines) else None
+
+
+def _stand_in(header: str) -> str:
+    """The text in place of a vendor's header. Most of what they declare is always there."""
+    custom = re.search(r"custom/TSync(CVID|_Custom)\.hpp", header)
+    return f"#include <{HEADERS / 'custom_sync.hpp'}>\n" if custom else ""
 
 
 def portable(text: str, code: str) -> str:

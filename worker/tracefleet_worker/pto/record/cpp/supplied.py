@@ -16,12 +16,14 @@ _NUMBERS = {
     "SHIFT_BLOCK_BYTE": 5,
     "SHIFT_BLOCK_LEN": 4,
     "SHIFT_FRACTAL_BYTE": 9,
+    "SYNCALL_SOFT_WORKSPACE_INT32": 16,
     "kCvMaxCores": 25,
 }
 _LIBRARY = {
     **{name: f"constexpr int {name} = {value};" for name, value in _NUMBERS.items()},
     "CeilDivision": _CEILING.format("CeilDivision", "(a + b - 1) / b"),
     "CeilAlignment": _CEILING.format("CeilAlignment", "(a + b - 1) / b * b"),
+    "PTO_PREFETCH": "PTOREC_IGNORED(PTO_PREFETCH)",
     "SetContinuousMask": "PTOREC_IGNORED(SetContinuousMask)",
     "SetFullVecMaskByDType": "template <class T> void SetFullVecMaskByDType() {}",
 }

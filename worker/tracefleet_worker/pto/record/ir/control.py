@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.pto.record.ir import instructions, memory, scalars
+from tracefleet_worker.pto.record.ir import cross_core, instructions, memory, scalars
 from tracefleet_worker.pto.record.ir.module import CALLS, Function, symbol
 from tracefleet_worker.pto.record.ir.scope import Machine, Scope, Step, UndefinedError
 from tracefleet_worker.pto.record.ir.syntax import (
@@ -109,12 +109,15 @@ class Translator:
             return scalars.block_query(statement, scope)
         if op in memory.TRANSLATORS:
             return memory.TRANSLATORS[op](statement, scope)
+        if op in cross_core.TRANSLATORS:
+            return cross_core.TRANSLATORS[op](statement, scope)
         return instructions.translate(statement, scope)
 
     def section(self, statement: Statement, scope: Scope) -> Step:
         machine, core = scope.machine, statement.op.rpartition(".")[2]
         body = self.block(statement.regions[0], scope.inner())
-        return lambda: body.run() if machine.core == core else None
+        first_only = core == "vector" and cross_core.leaves_second_core_out(statement, machine)
+        return lambda: body.run() if _runs_here(core, first_only, machine) else None
 
     def branch(self, statement: Statement, scope: Scope) -> Step:
         machine, frame = scope.machine, scope.machine.frame
@@ -128,6 +131,8 @@ class Translator:
             if chosen is None:
                 on_data()
                 chosen = machine.guess
+            if not machine.probe:
+                machine.ways[statement].add(bool(chosen))
             taken, other = (yes, no) if chosen else (no, yes)
             if machine.probe == "branches":
                 other.run()
@@ -221,19 +226,27 @@ class Translator:
             return instructions.translate(statement, scope)
         if len(scope.calls) >= _MAX_CALL_DEPTH:
             raise InputError(f"calls are recursive, or nested more than {_MAX_CALL_DEPTH} deep")
-        inner = Scope(machine, calls=(statement, *scope.calls))
+        inner = Scope(machine, scope.module, calls=(statement, *scope.calls))
         parameters = [inner.define(name) for name, _ in callee.parameters()]
         arguments = scope.operands(statement, len(parameters))
         body = Translator(callee, self.depth).block(callee.body, inner)
         results = [scope.define(name) for name in statement.results]
 
+        first_only = callee.core == "vector" and cross_core.leaves_second_core_out(
+            callee.statement, machine
+        )
+
         def step() -> None:
-            if callee.core in ("any", machine.core):
+            if _runs_here(callee.core, first_only, machine):
                 _copy(machine.frame, arguments, parameters)
                 body.run()
                 _copy(machine.frame, body.results, results)
 
         return step
+
+
+def _runs_here(core: str, first_only: bool, machine: Machine) -> bool:
+    return core in ("any", machine.core) and not (first_only and machine.ask("subblock"))
 
 
 def loop_header(statement: Statement) -> list[str]:

@@ -2,29 +2,37 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import cast
 
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_worker.pto.machine import PIPES, Pipe
+from tracefleet_worker.pto.machine import CACHE_LINE, PIPES, Pipe
 from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.ir.memory import private_tile
 from tracefleet_worker.pto.record.ir.scope import Scope, Step
 from tracefleet_worker.pto.record.ir.syntax import Group, Item, Statement, split, values, words
 from tracefleet_worker.pto.record.ir.values import Ref, shape_of
 from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile
-from tracefleet_worker.pto.record.recorder import Call, Plan
+from tracefleet_worker.pto.record.plans import Call, Plan
 from tracefleet_worker.pto.trace import Kind
 
-_CROSS_CORE = re.compile(
-    r"pto\.(sync\.(set|wait)|syncall|(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?"
-    r"|(set|wait)_(cross|intra)_block|comm\.\w+)"
-)
 # They describe things to the compiler or serve debugging, and nothing runs on a pipe.
 _DECLARATIONS = re.compile(
-    r"memref\.dealloc|alias|pto\.(set_ffts|reserve_buffer|import_reserved_buffer"
-    r"|ai[cv]_initialize_pipe|initialize_l2(g2)?l_pipe|tget_scale_addr"
-    r"|print|trap|cmo\.cacheinvalid)|cf\.assert"
+    r"memref\.dealloc|alias|pto\.(set_ffts|tget_scale_addr|print|trap)|cf\.assert"
 )
+# The attributes that bear on sync, by their names in cpp/log.py.
+_OPTIONS = {
+    "atomic": r"atomic_add|scatter_atomic_op[ <](add|max|min)",
+    "unit_flag": r"phase[ <]+(partial|final)",
+    "elements": r"coalesce[ <]elem",
+    "zero": r"gather_oob[ <]zero",
+    "exhausted": r"exhausted = true",
+    "column": r'"col"',
+    "P1111": r"P1111",
+    "second_vector": r"single_mode_vec1",
+    "split_rows": r"dual_mode_split_m",
+    "split_cols": r"dual_mode_split_n",
+}
 _ELEMENT_OPS = {
     **dict.fromkeys(["pto.tgetval", "pto.load_scalar", "memref.load"], "load_scalar"),
     **dict.fromkeys(["pto.tsetval", "pto.store_scalar", "memref.store"], "store_scalar"),
@@ -44,9 +52,15 @@ def translate(statement: Statement, scope: Scope) -> Step | None:
     if _DECLARATIONS.fullmatch(statement.op) or name in ops.SETTINGS:
         return None
     recorder, place = scope.machine.recorder, scope.place(statement)
-    if _CROSS_CORE.fullmatch(statement.op):
-        return lambda: recorder.op(recorder.plan_opaque_sync("cross_core", name, place), ())
-    return lambda: recorder.gap("unknown_op", statement.op.strip('"'), place)
+    call = Call(name if name.startswith("comm.") else statement.op.strip('"'), place, ())
+    plan = cache(lambda: recorder.plan.call(call))
+    return lambda: recorder.op(plan())
+
+
+def options_of(statement: Statement) -> frozenset[str]:
+    attributes = " ".join(words(statement.items))
+    found = (name for name, text in _OPTIONS.items() if re.search(text, attributes, re.IGNORECASE))
+    return frozenset(found)
 
 
 def is_tile_op(statement: Statement) -> bool:
@@ -86,20 +100,17 @@ def _clause(statement: Statement, word: str, scope: Scope) -> tuple[list[int], l
 def _tile_op(statement: Statement, scope: Scope) -> Step:
     (outs, out_types), (ins, in_types) = (_clause(statement, w, scope) for w in ("outs", "ins"))
     name = statement.op.removeprefix("pto.")
+    if name.startswith("comm."):
+        # A transfer lists its destination, its source and its staging tiles, with no clauses.
+        outs, ins = scope.operands(statement)[:1], scope.operands(statement)[1:]
+        out_types, in_types = [True], [True] * len(ins)
     if not outs and (name != "tprint" or not ins):
         raise InputError(f"{statement.op} needs ins(...) and outs(...)")
     if not ins and name not in ("tci", "ttri", "texpands"):
         raise InputError(f"{statement.op} needs ins(...)")
     typed = [*zip(outs, out_types, strict=False), *zip(ins, in_types, strict=False)]
     memory = [slot for slot, is_memory in typed if is_memory]
-    attributes = " ".join(words(statement.items))
-    call = Call(
-        name,
-        scope.place(statement),
-        (),
-        atomic="atomic_add" in attributes,
-        unit_flag=bool(re.search(r"phase[ <]+(partial|final)", attributes, re.IGNORECASE)),
-    )
+    call = Call(name, scope.place(statement), (), options=options_of(statement))
     machine, on_data = scope.machine, scope.on_data(statement)
     frame, recorder = machine.frame, machine.recorder
     slots, windowed = outs + ins, name in ops.WINDOWED
@@ -110,7 +121,9 @@ def _tile_op(statement: Statement, scope: Scope) -> Step:
         if any(not isinstance(frame[slot], Ref) for slot in memory):
             raise InputError(f"an operand of {statement.op} is not the tile or view it is typed as")
         outputs = sum(isinstance(frame[slot], Ref) for slot in outs)
-        plans[shapes] = recorder.plan(call._replace(operands=shapes, outputs=outputs))
+        plans[shapes] = recorder.plan.call(
+            call._replace(operands=shapes, outputs=outputs, core=machine.core)
+        )
         return plans[shapes]
 
     def step() -> None:
@@ -154,7 +167,7 @@ def _element(statement: Statement, scope: Scope) -> Step:
         if (shape := ref.shape) not in plans:
             one = shape.part(1, 1)._replace(box=(1, 1)) if isinstance(shape, Tile) else shape
             one = one._replace(shape=(), strides=()) if isinstance(one, Tensor) else one
-            plans[shape] = recorder.plan(Call(name, place, (one,)))
+            plans[shape] = recorder.plan.call(Call(name, place, (one,)))
         strides = shape.strides if isinstance(shape, Tensor) else (shape.cols, 1)
         strides = strides if len(strides) == len(indices) > 1 else (1,) * len(indices)
         offset = sum(index * stride for index, stride in zip(indices, strides, strict=True))
@@ -173,7 +186,7 @@ def _bare(item: Item) -> str:
     return str(item).rpartition("<")[2].strip('>" \n\t')
 
 
-def _pipe(item: str) -> Pipe | None:
+def pipe_named(item: str) -> Pipe | None:
     name = _bare(item)
     known: dict[str, Pipe | None] = {f"PIPE_{pipe}": pipe for pipe in PIPES} | {"PIPE_ALL": None}
     if name in known:
@@ -185,7 +198,7 @@ def _pipe(item: str) -> Pipe | None:
 
 
 def _one_pipe(item: str) -> Pipe:
-    if (pipe := _pipe(item)) is None:
+    if (pipe := pipe_named(item)) is None:
         raise InputError("only a barrier can name PIPE_ALL")
     return pipe
 
@@ -221,7 +234,7 @@ def _barrier(statement: Statement, scope: Scope) -> Step:
     if len(arguments := _arguments(statement)) != 1:
         raise InputError(f"{statement.op} takes one pipe")
     recorder = scope.machine.recorder
-    site = recorder.sync_site("barrier", scope.place(statement), _pipe(arguments[0]))
+    site = recorder.sync_site("barrier", scope.place(statement), pipe_named(arguments[0]))
     return lambda: recorder.sync(site)
 
 
@@ -234,10 +247,40 @@ def _buffer(statement: Statement, scope: Scope) -> Step:
     mode = stated[1] if stated else [*arguments, "0"][2]
     if mode != "0":
         name = f"{statement.op} with mode {mode}"
-        return lambda: recorder.op(recorder.plan_opaque_sync("unknown_op", name, place), ())
+        return lambda: recorder.op(recorder.plan.opaque_sync("unknown_op", name, place))
     kind: Kind = "get_buf" if "get_buf" in statement.op else "rls_buf"
     site = recorder.sync_site(kind, place, _one_pipe(arguments[0]))
     return _with_id(statement, scope, site, arguments[1])
+
+
+def _invalidate(statement: Statement, scope: Scope) -> Step:
+    """dcci, on the line of an address or on all lines."""
+    frame, recorder, place = scope.machine.frame, scope.machine.recorder, scope.place(statement)
+    slots, on_data = scope.operands(statement), scope.on_data(statement)
+    site = cache(lambda lines, buffer: recorder.plan.cache_site("dcci", place, lines, buffer))
+
+    def step() -> None:
+        if not slots:
+            recorder.sync(site("all", ""))
+        elif (ref := frame[slots[0]]) is None or ref.address is None:
+            on_data()
+        elif isinstance(ref.shape, Tensor):
+            recorder.sync(site("line", ref.shape.buffer), ref.address // CACHE_LINE)
+
+    return step
+
+
+def _fence(statement: Statement, scope: Scope) -> Step:
+    """The compiler drains a vector core, or else the pipes that move data, and adds a dsb."""
+    machine, place = scope.machine, scope.place(statement)
+    planner = machine.recorder.plan
+
+    @cache
+    def plan(on_vector: bool) -> Plan:
+        drains = planner.inner_sync("|" if on_vector else "|MTE2 |MTE3 |FIX", "fence", place)
+        return Plan((*drains, planner.cache_site("dsb", place, "sync"), 0))
+
+    return lambda: machine.recorder.op(plan(machine.core == "vector"))
 
 
 def _array(statement: Statement, scope: Scope) -> Step:
@@ -259,6 +302,8 @@ def _array(statement: Statement, scope: Scope) -> Step:
 
 _SYNC: dict[str, Callable[[Statement, Scope], Step | None]] = {
     **dict.fromkeys(["set_flag", "wait_flag", "set_flag_dyn", "wait_flag_dyn"], _flag),
+    "cmo.cacheinvalid": _invalidate,
+    "fence.barrier_all": _fence,
     **dict.fromkeys(["record_event", "wait_event"], _flag),
     **dict.fromkeys(["barrier", "barrier_sync", "pipe_barrier"], _barrier),
     **dict.fromkeys(["get_buf", "rls_buf", "get_buf_dyn", "rls_buf_dyn"], _buffer),

@@ -10,15 +10,15 @@ from tracefleet_worker.pto.record.ir.values import Ref, dense, shape_of
 from tracefleet_worker.pto.record.operands import Tensor, Tile
 
 # The distance between tiles that have no address; more than any local memory holds.
-_PRIVATE = 1 << 22
+PRIVATE = 1 << 22
 
 
 def private_tile(tile: Tile, machine: Machine) -> Ref:
     machine.tiles += 1
-    return Ref(tile._replace(placed=False, identity=machine.tiles), machine.tiles * _PRIVATE)
+    return Ref(tile._replace(placed=False, identity=machine.tiles), machine.tiles * PRIVATE)
 
 
-def _tile_type(statement: Statement) -> Tile:
+def tile_type(statement: Statement) -> Tile:
     tile = shape_of(result_type(statement))
     if not isinstance(tile, Tile):
         raise InputError(f"{statement.op} needs a tile type, such as !pto.tile_buf<vec, 8x32xf32>")
@@ -29,7 +29,7 @@ def _first(statement: Statement, scope: Scope) -> int:
     return scope.slot(next(iter(values(statement.items)), None))
 
 
-def _with_valid(tile: Tile, rows: int | None, cols: int | None) -> Tile:
+def with_valid(tile: Tile, rows: int | None, cols: int | None) -> Tile:
     """Set the valid shape. An extent that comes from tile data counts as the whole tile."""
     rows = tile.rows if rows is None else rows
     cols = tile.cols if cols is None else cols
@@ -44,7 +44,7 @@ def _allocate(statement: Statement, scope: Scope) -> Step:
         own = Ref(declared._replace(buffer=scope.machine.source.where(statement.start)), 0)
         scope.result(statement, own)
         return lambda: None
-    tile = _tile_type(statement)
+    tile = tile_type(statement)
     if min(tile.rows, tile.cols) < 0:
         raise InputError("a tile's rows and columns must be constants")
     own = private_tile(tile, scope.machine)
@@ -52,7 +52,8 @@ def _allocate(statement: Statement, scope: Scope) -> Step:
     if statement.op == "pto.pointer_cast":
         given = next(iter(values(statement.items)), None)
     assert isinstance(own.shape, Tile)
-    tile = own.shape._replace(placed=given is not None)
+    tile = own.shape._replace(placed=given is not None, name="".join(statement.results[:1]))
+    tile = tile._replace(assigned=scope.place(statement) if given else None)
     address = scope.slot(given) if given else scope.constant(own.address)
     rows, cols = (
         scope.slot(statement.after(word)) if word in statement.items else scope.constant(default)
@@ -61,7 +62,7 @@ def _allocate(statement: Statement, scope: Scope) -> Step:
     result = scope.result(statement)
 
     def step() -> None:
-        frame[result] = Ref(_with_valid(tile, frame[rows], frame[cols]), frame[address])
+        frame[result] = Ref(with_valid(tile, frame[rows], frame[cols]), frame[address])
 
     return step
 
@@ -89,11 +90,13 @@ def _assign(statement: Statement, scope: Scope) -> Step:
     frame, (base, address) = scope.machine.frame, scope.operands(statement, 2)
     result = scope.result(statement) if statement.results else scope.constant(None)
 
+    place = scope.place(statement)
+
     def step() -> None:
         # The result is the same handle: the compiler turns this into TASSIGN on the operand.
         ref = frame[result] = frame[base]
         if ref is not None:
-            ref.shape, ref.address = ref.shape._replace(placed=True), frame[address]
+            ref.shape, ref.address = ref.shape._replace(placed=True, assigned=place), frame[address]
 
     return step
 
@@ -103,9 +106,10 @@ def _reshape(statement: Statement, scope: Scope) -> Step:
 
     def derive(old: Tile | Tensor, address: int, valid: list[int]) -> Ref:
         if isinstance(old, Tile) and isinstance(declared, Tile) and declared.rows >= 0:
-            old = declared._replace(placed=old.placed, identity=old.identity, space=old.space)
+            new = declared._replace(placed=old.placed, identity=old.identity, space=old.space)
+            old = new._replace(name=old.name, assigned=old.assigned)
         if isinstance(old, Tile) and len(valid) == 2:
-            old = _with_valid(old, *valid)
+            old = with_valid(old, *valid)
         return Ref(old, address)
 
     return _derived(statement, scope, scope.operands(statement)[1:], derive)
@@ -125,7 +129,7 @@ def _set_valid(statement: Statement, scope: Scope) -> Step:
 
     def step() -> None:
         if (ref := frame[base]) is not None:
-            ref.shape = _with_valid(ref.shape, frame[rows], frame[cols])
+            ref.shape = with_valid(ref.shape, frame[rows], frame[cols])
 
     return step
 

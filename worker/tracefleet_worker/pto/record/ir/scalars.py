@@ -10,7 +10,13 @@ from tracefleet_worker.pto.record.ir.values import integer_bits
 
 Binary = Callable[[int, int], int]
 
-BLOCK_QUERIES = ("get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num")
+# With the field of the seat that each one reads.
+BLOCK_QUERIES = {
+    "get_block_idx": "block",
+    "get_block_num": "blocks",
+    "get_subblock_idx": "subblock",
+    "get_subblock_num": "subblocks",
+}
 
 
 def _truncated(a: int, b: int) -> int:
@@ -89,7 +95,7 @@ def block_query(statement: Statement, scope: Scope) -> Step:
     machine, name, result = scope.machine, statement.op[4:], scope.result(statement)
 
     def step() -> None:
-        machine.frame[result] = machine.block[name]
+        machine.frame[result] = machine.ask(BLOCK_QUERIES[name])
 
     return step
 

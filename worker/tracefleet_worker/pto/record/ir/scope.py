@@ -1,16 +1,18 @@
 """The state of a running `.pto` kernel, and the names that are in scope for a statement."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import Core
+from tracefleet_worker.pto.record.ir.module import Module
 from tracefleet_worker.pto.record.ir.syntax import Group, Item, Source, Statement, split, values
 from tracefleet_worker.pto.record.ir.values import Frame
+from tracefleet_worker.pto.record.launches import Seat
 from tracefleet_worker.pto.record.recorder import Recorder
 from tracefleet_worker.pto.request import LimitError
 from tracefleet_worker.pto.trace import Line
@@ -35,8 +37,15 @@ class Machine:
     time_limit: float
     deadline: Deadline
     frame: Frame = field(default_factory=list)
+    # The side whose sections and functions run, or "any" if the source has none.
     core: Core = "any"
-    block: dict[str, int] = field(default_factory=dict)
+    seat: Seat = field(default_factory=lambda: Seat("vector"))
+    # The fields of the seat that the current execution has read.
+    asked: set[str] = field(default_factory=set)
+    # What the queues between cores have to do when the entry returns.
+    on_return: list[Step] = field(default_factory=list)
+    # The queues that the current execution has set up, by their number in the source.
+    queues: dict[int, Any] = field(default_factory=dict)
     # The way that a branch on tile data goes, and whether one was met.
     guess: bool = True
     guessed: bool = False
@@ -45,12 +54,24 @@ class Machine:
     # The tile ops that have run, and the most trips that each loop has made.
     reached: set[Statement] = field(default_factory=set)
     trips: dict[Statement, int] = field(default_factory=dict)
+    # The ways that each branch has gone, and the trips that each loop has made, up to 3.
+    ways: defaultdict[Statement, set[int]] = field(default_factory=lambda: defaultdict(set))
     # How many more statements loops may run, while larger arguments are tried.
     fuel: float = inf
 
     def note_trips(self, loop: Statement, trips: int) -> None:
         if not self.probe:
             self.trips[loop] = max(trips, self.trips.get(loop, 0))
+            self.ways[loop].add(min(max(trips, 0), 3))
+
+    def on_cube(self) -> bool:
+        self.asked.add("core")
+        return self.seat.core == "cube"
+
+    def ask(self, name: str) -> int:
+        """Read a number of the seat."""
+        self.asked.add(name)
+        return int(getattr(self.seat, name))
 
     def watch(self, statements: int = 1) -> None:
         self.fuel -= statements
@@ -64,11 +85,12 @@ class Machine:
 @dataclass
 class Scope:
     machine: Machine
+    module: Module
     names: ChainMap[str, int] = field(default_factory=ChainMap)
     calls: tuple[Statement, ...] = ()
 
     def inner(self) -> "Scope":
-        return Scope(self.machine, self.names.new_child(), self.calls)
+        return Scope(self.machine, self.module, self.names.new_child(), self.calls)
 
     def constant(self, value: object) -> int:
         self.machine.frame.append(value)
@@ -111,7 +133,7 @@ class Scope:
     def place(self, statement: Statement) -> int:
         source = self.machine.source
         positions = (source.position(each.start) for each in (statement, *self.calls))
-        return self.machine.recorder.place(
+        return self.machine.recorder.tables.place(
             Line(source.name, line, column, source.line(line)[column - 1 : column + 400])
             for line, column in positions
         )
@@ -124,8 +146,8 @@ class Scope:
         def note() -> None:
             nonlocal noted
             if not noted:
-                machine.recorder.gap("data_branch", name, self.place(statement))
-            noted = machine.guessed = True
+                machine.recorder.tables.gap("data_branch", name, self.place(statement))
+            noted = machine.guessed = machine.recorder.unsure = True
 
         return note
 

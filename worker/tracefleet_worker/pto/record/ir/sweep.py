@@ -10,29 +10,38 @@ from random import Random
 
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_worker.pto.machine import Core
+from tracefleet_worker.pto.record.ir import cross_core
 from tracefleet_worker.pto.record.ir.control import Block, SkippedInputs, Translator
-from tracefleet_worker.pto.record.ir.instructions import is_tile_op
+from tracefleet_worker.pto.record.ir.instructions import is_instruction, is_tile_op
 from tracefleet_worker.pto.record.ir.larger_inputs import larger_inputs
 from tracefleet_worker.pto.record.ir.memory import private_tile
-from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module
+from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module, symbol
 from tracefleet_worker.pto.record.ir.scalars import wrapped
 from tracefleet_worker.pto.record.ir.scope import Machine, Probe, Scope
 from tracefleet_worker.pto.record.ir.syntax import Source, values
 from tracefleet_worker.pto.record.ir.values import Ref, integer_bits, shape_of
+from tracefleet_worker.pto.record.launches import IDLE, SIDES, Launcher, Runs, Seat, Side, does_work
 from tracefleet_worker.pto.record.operands import Tensor, Tile
-from tracefleet_worker.pto.record.recorder import Recorder
+from tracefleet_worker.pto.record.recorder import Recorded, Recorder
 from tracefleet_worker.pto.request import Request
-from tracefleet_worker.pto.trace import Trace
+from tracefleet_worker.pto.trace import MAX_CORES, Trace
 
 SWEEP = (0, 1, 2, 3, 5)
 MAX_COMBINATIONS = 625
 _SAMPLED = 250
+# The runs of single cores that a sweep spends on blocks besides the first and the last.
+_BLOCK_RUNS = 600
 # Statements that one try at larger arguments may run, and all of the tries together.
 _RUN_FUEL = 200_000
 _SEARCH_FUEL = 1_000_000
+# The parameters by which PyPTO tells a function where it runs, and the seat's field for each.
+_SEAT_PARAMETERS = {
+    "__pypto_spmd_block_idx": "block",
+    "__pypto_spmd_block_num": "blocks",
+    "__pypto_spmd_subblock_idx": "subblock",
+}
 
-# One way to set an argument, or the block: pairs of name and value.
+# One way to set arguments: pairs of name and value.
 _Choice = dict[str, int]
 
 
@@ -47,10 +56,12 @@ def record_module(module: Module, request: Request, probe: Probe | None = None) 
         recorder.note(f"The file is marked for {module.target_arch}, not for {request.arch}.")
     deadline = Deadline(request.time_limit)
     entries = [
-        _Entry(function, Machine(module.source, recorder, request.time_limit, deadline), request)
-        for function in module.entries(request.call)
+        _Entry(
+            halves, module, Machine(module.source, recorder, request.time_limit, deadline), request
+        )
+        for halves in _paired(module.entries(request.call), module.entries(""))
     ]
-    known = {name for entry in entries for name in entry.scalars}
+    known = {name for entry in entries for half in entry.halves for name in half.scalars}
     for name in request.args:
         if name.removeprefix("%") not in known:
             raise InputError(f"--arg {name}: no scalar argument has it; {suggest(name, known)}")
@@ -59,28 +70,43 @@ def record_module(module: Module, request: Request, probe: Probe | None = None) 
     return recorder.trace()
 
 
-class _Entry:
-    def __init__(self, function: Function, machine: Machine, request: Request) -> None:
-        self.function, self.machine, self.request = function, machine, request
-        self.given = {name.removeprefix("%"): value for name, value in request.args.items()}
+def _paired(wanted: list[Function], roots: list[Function]) -> list[tuple[Function, ...]]:
+    """Each entry alone, or with the function for the other kind of core that it syncs with."""
+    walked = {
+        f: [each for g in f.reach() for each in g.statement.walk()] for f in (*roots, *wanted)
+    }
+    syncing = [f for f in walked if any(each.op in cross_core.SYNC_OPS for each in walked[f])]
+    cubes, vectors = ([f for f in syncing if f.core == side] for side in SIDES)
+    peers = {
+        f: {symbol(s) for s in walked[f] if s.op == "pto.import_reserved_buffer"} for f in syncing
+    }
+    pairs = [(c, v) for c, v in product(cubes, vectors) if v.name in peers[c] or c.name in peers[v]]
+    rest = [[f for f in side if not any(f in pair for pair in pairs)] for side in (cubes, vectors)]
+    if len(rest[0]) == len(rest[1]) == 1:
+        pairs.append((rest[0][0], rest[1][0]))
+    found: list[tuple[Function, ...]] = [pair for pair in pairs if set(pair) & set(wanted)]
+    return found + [(f,) for f in wanted if not any(f in pair for pair in pairs)]
+
+
+class _Half:
+    """A function that is an entry, or one core's half of an entry."""
+
+    def __init__(self, function: Function, scope: Scope, buffers: dict[str, str]) -> None:
+        self.function, self.machine = function, scope.machine
         # The slot and the type of each scalar parameter.
         self.scalars: dict[str, tuple[int, str]] = {}
         self.refs: dict[int, Ref] = {}
-        self.statements = [each for f in function.reach() for each in f.statement.walk()]
-        scope = Scope(machine)
         try:
             for name, type_ in function.parameters():
-                self._bind(name, type_, scope.define(name))
+                self._bind(buffers.get(name, name), type_, scope.define(name))
         except InputError as error:
-            raise machine.source.error(function.statement.start, str(error)) from None
+            raise self.machine.source.error(function.statement.start, str(error)) from None
         self.body: Block = Translator(function).block(function.body or [], scope)
         uses = Counter(name for each in function.statement.walk() for name in values(each.items))
-        # The integer parameters that the kernel uses and the caller did not set.
-        self.open = [
-            name
-            for name, (_, type_) in self.scalars.items()
-            if integer_bits(type_) and name not in self.given and uses[f"%{name}"] > 1
-        ]
+        self.used = {name for name in self.scalars if uses[f"%{name}"] > 1}
+        self.first_only = function.core == "vector" and cross_core.leaves_second_core_out(
+            function.statement, self.machine
+        )
 
     def _bind(self, name: str, type_: str, slot: int) -> None:
         shape = shape_of(type_)
@@ -94,27 +120,64 @@ class _Entry:
         else:
             self.scalars[name[1:]] = slot, type_
 
-    def cores(self) -> list[Core]:
-        if self.function.core != "any":
-            return [self.function.core]
-        named = {function.core for function in self.function.reach()}
-        named |= {
-            core
-            for core in ("cube", "vector")
-            if any(each.op == f"pto.section.{core}" for each in self.statements)
+    def run(self, inputs: dict[str, str]) -> None:
+        machine = self.machine
+        for name, (slot, type_) in self.scalars.items():
+            machine.frame[slot] = _scalar(name, inputs.get(name), type_)
+            if name in _SEAT_PARAMETERS and name in self.used and name not in inputs:
+                machine.frame[slot] = machine.ask(_SEAT_PARAMETERS[name])
+        for slot, ref in self.refs.items():
+            machine.frame[slot] = Ref(ref.shape, ref.address)
+        machine.queues, machine.on_return = {}, []
+        if not (self.first_only and machine.ask("subblock")):
+            self.body.run()
+        for step in reversed(machine.on_return):
+            step()
+
+
+def _same_buffers(first: Function, second: Function) -> dict[str, str]:
+    """For the second half's pointers that the first does not name: the one in the same position."""
+    ours, theirs = (
+        [name for name, type_ in f.parameters() if isinstance(shape_of(type_), Tensor)]
+        for f in (first, second)
+    )
+    pairs = zip(ours, theirs, strict=False)
+    return {other: name for name, other in pairs if other not in ours and name not in theirs}
+
+
+class _Entry:
+    def __init__(
+        self, functions: Sequence[Function], module: Module, machine: Machine, request: Request
+    ) -> None:
+        self.module, self.machine, self.request = module, machine, request
+        self.name = " + ".join(function.name for function in functions)
+        self.given = {name.removeprefix("%"): value for name, value in request.args.items()}
+        reached = [each for function in functions for each in function.reach()]
+        self.statements = [each for function in reached for each in function.statement.walk()]
+        buffers = _same_buffers(*functions) if len(functions) == 2 else {}
+        self.halves = [_Half(function, Scope(machine, module), buffers) for function in functions]
+        self.types = {
+            name: type_ for half in self.halves for name, (_, type_) in half.scalars.items()
         }
-        cores: list[Core] = [core for core in ("cube", "vector") if core in named]
-        return cores or ["any"]
+        # The integer parameters that the kernel uses and the caller did not set.
+        self.open = [
+            name
+            for name, type_ in self.types.items()
+            if integer_bits(type_) and name not in self.given and name not in _SEAT_PARAMETERS
+            if any(name in half.used for half in self.halves)
+        ]
+        named: set[str] = {function.core for function in functions if function.core != "any"}
+        # An entry for no particular core holds all of the kernel.
+        self.whole = not named or len(functions) == 2
+        named = named or {function.core for function in reached} | {
+            side for side in SIDES if any(s.op == f"pto.section.{side}" for s in self.statements)
+        }
+        self.guarded: list[Side] = [side for side in SIDES if side in named]
+        self.worked = False
 
     def axes(self) -> Iterator[list[_Choice]]:
         for name in self.open:
-            yield [{name: value} for value in ((0, 1) if self.scalars[name][1] == "i1" else SWEEP)]
-        asked = {statement.op for statement in self.statements}
-        if asked & {"pto.get_block_idx", "pto.get_block_num"}:
-            blocks = self.request.block_choices()
-            yield [{"block index": index, "blocks": count} for index, count in blocks]
-        if "pto.get_subblock_idx" in asked:
-            yield [{"subblock": 0}, {"subblock": 1}]
+            yield [{name: value} for value in ((0, 1) if self.types[name] == "i1" else SWEEP)]
 
     def sweep(self, probe: Probe | None) -> None:
         machine, axes = self.machine, list(self.axes())
@@ -122,22 +185,22 @@ class _Entry:
         rows = list(product(*axes)) if total <= MAX_COMBINATIONS else _sample(axes)
         if len(rows) < total:
             machine.recorder.note(
-                f"@{self.function.name}: {len(rows)} of {total:,} combinations of arguments were "
+                f"@{self.name}: {len(rows)} of {total:,} combinations of arguments were "
                 "tried; set some with --arg to try all the rest."
             )
         skipped: list[SkippedInputs] = []
-        for row, core in product(rows, self.cores()):
+        for row in rows:
             inputs = _joined(row)
             try:
-                self.execute(core, inputs)
+                self.launch(inputs, min(MAX_CORES, _BLOCK_RUNS // len(rows)))
             except SkippedInputs as error:
                 skipped.append(error)
             if probe and row in (rows[0], rows[-1]):
                 machine.probe = probe
                 with suppress(SkippedInputs):
-                    self.execute(core, inputs)
+                    self.launch(inputs)
                 machine.probe = None
-        if len(skipped) == len(rows) * len(self.cores()):
+        if len(skipped) == len(rows):
             raise skipped[0]
         if skipped:
             reason = str(skipped[0]).partition("\n")[0]
@@ -148,7 +211,7 @@ class _Entry:
     def grow(self, ends: list[_Choice]) -> None:
         """Add executions with larger arguments, if the sweep left a loop short of two trips."""
         machine = self.machine
-        names = [name for name in self.open if (integer_bits(self.scalars[name][1]) or 0) >= 32]
+        names = [name for name in self.open if (integer_bits(self.types[name]) or 0) >= 32]
         loops = [s for s in self.statements if s.op in LOOPS and any(map(is_tile_op, s.walk()))]
         swept, reached, spare = machine.trips, machine.reached, _SEARCH_FUEL
 
@@ -160,8 +223,11 @@ class _Entry:
             """Run with guessed sizes; return False, and raise nothing, if the kernel fails."""
             machine.fuel = fuel
             try:
-                for end, core in product(ends, self.cores()):
-                    self.execute(core, end | sizes, keep)
+                for end in ends:
+                    if keep:
+                        self.launch(end | sizes)
+                    else:
+                        self.rehearse(end | sizes)
             except InputError:
                 machine.recorder.abandon()
                 return False
@@ -178,48 +244,86 @@ class _Entry:
             found = larger_inputs(names, score, coverage(), 1 + 2 * len(loops))
             machine.reached = reached
             for sizes in found:
-                run(sizes, 4 * _RUN_FUEL, keep=True)
+                run(sizes, 16 * _RUN_FUEL, keep=True)
 
     def note_unreached(self) -> None:
-        machine = self.machine
+        machine, recorder = self.machine, self.machine.recorder
         missed = [
             each for each in self.statements if is_tile_op(each) and each not in machine.reached
         ]
-        if missed and self.open and not machine.reached:
-            machine.recorder.gap("not_reached", missed[0].op, Scope(machine).place(missed[0]))
+        if missed and not machine.reached and not self.worked:
+            place = Scope(machine, self.module).place(missed[0])
+            recorder.tables.gap("not_reached", f"@{self.name}", place, IDLE)
         elif missed:
             where = machine.source.where(missed[0].start)
-            machine.recorder.note(
-                f"@{self.function.name}: {len(missed):,} of its tile ops never ran with these "
+            recorder.note(
+                f"@{self.name}: {len(missed):,} of its tile ops never ran with these "
                 f"inputs, the first at {where}."
             )
+        # A branch that went one way only, or a loop of varying length that was never skipped.
+        one_sided = (
+            len(ways) == 1 if each.op == "scf.if" else len(ways) > 1 and 0 not in ways
+            for each, ways in machine.ways.items()
+            if any(map(is_instruction, each.walk()))
+        )
+        recorder.partial |= bool(missed) or (bool(self.open) and any(one_sided))
 
-    def execute(self, core: Core, inputs: _Choice, keep: bool = True) -> None:
-        machine = self.machine
-        machine.core, machine.guessed = core, False
-        machine.block = {
-            "get_block_idx": inputs.get("block index", 0),
-            "get_block_num": inputs.get("blocks", 1),
-            "get_subblock_idx": 0 if core == "cube" else inputs.get("subblock", 0),
-            "get_subblock_num": 1 if core == "cube" else 2,
-        }
-        shown = {name: str(value) for name, value in inputs.items()}
-        shown |= {name: value for name, value in self.given.items() if name in self.scalars}
-        for name, (slot, type_) in self.scalars.items():
-            machine.frame[slot] = _scalar(name, shown.get(name), type_)
+    def rehearse(self, inputs: _Choice) -> None:
+        """Run the first block and keep nothing, to see how far its loops get."""
+        for side in self.guarded or SIDES[1:]:
+            self.execute(Seat(side, blocks=self.request.blocks or 1), self.shown(inputs))
+            self.machine.recorder.abandon()
+
+    def shown(self, inputs: _Choice) -> dict[str, str]:
+        given = {name: value for name, value in self.given.items() if name in self.types}
+        return {name: str(value) for name, value in inputs.items()} | given
+
+    def launch(self, inputs: _Choice, max_cores: int = 0) -> None:
+        """Record the launches for one choice of inputs, and for each way to guess tile data."""
+        machine, shown, asked = self.machine, self.shown(inputs), set[str]()
+
+        def run(seat: Seat) -> tuple[Recorded, frozenset[str]]:
+            self.execute(seat, shown)
+            asked.update(machine.asked)
+            fields = frozenset(machine.asked | ({"core"} if self.guarded else set()))
+            machine.recorder.unsure |= machine.probe == "branches"
+            return machine.recorder.finish(
+                self.name, machine.core, shown | seat.inputs(fields)
+            ), fields
+
+        machine.guessed = False
         for machine.guess in (True, False):
-            for slot, ref in self.refs.items():
-                machine.frame[slot] = Ref(ref.shape, ref.address)
-            try:
-                self.body.run()
-            except SkippedInputs:
-                machine.recorder.abandon()
-                raise
-            if keep:
-                machine.recorder.finish(self.function.name, core, shown)
-            machine.recorder.abandon()
+            launcher = Launcher(
+                machine.recorder,
+                self.name,
+                shown,
+                self.guarded or SIDES,
+                bool(self.guarded),
+                self.whole and len(self.guarded) == 2,
+                self.request.launch,
+                Runs(run),
+                asked.__contains__,
+                max_cores,
+            )
+            self.worked |= any(
+                does_work(each.sites) for each in launcher.record(self.request.blocks)
+            )
             if not machine.guessed:
                 break
+        machine.guess = True
+
+    def execute(self, seat: Seat, inputs: dict[str, str]) -> None:
+        machine = self.machine
+        machine.core, machine.seat, machine.asked = (
+            seat.core if self.guarded else "any",
+            seat,
+            set(),
+        )
+        try:
+            self.halves[-1 if seat.core == "vector" else 0].run(inputs)
+        except SkippedInputs:
+            machine.recorder.abandon()
+            raise
 
 
 def _joined(row: Sequence[_Choice]) -> _Choice:

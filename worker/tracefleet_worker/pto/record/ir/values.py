@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import Any
+from zlib import crc32
 
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.machine import SPACES, Space
@@ -65,7 +66,7 @@ def shape_of(type_: str) -> Operand | None:
     space = _space(body, fields)
     if "rows" in fields or "cols" in fields:
         sizes = (_size(fields.get("rows", "")), _size(fields.get("cols", "")))
-        return _tile(space, element_bits(fields.get("dtype", "")), sizes, fields)
+        return _tile(space, fields.get("dtype", ""), sizes, fields)
     if not (match := _SHAPE.search(body)):
         element = body.split(",")[0].strip(" >")
         return Tensor("", element_bits(element), (), ()) if head != "!pto.tile_buf" else None
@@ -76,7 +77,7 @@ def shape_of(type_: str) -> Operand | None:
         usable = len(strides) == len(shape) and min(strides) >= 0
         return Tensor("", element_bits(match[2]), shape, strides if usable else dense(shape))
     rows = -1 if -1 in shape[:-1] else prod(shape[:-1])
-    return _tile(space, element_bits(match[2]), (rows, shape[-1]), fields)
+    return _tile(space, match[2], (rows, shape[-1]), fields)
 
 
 def _size(text: str) -> int:
@@ -94,9 +95,10 @@ def _space(body: str, fields: dict[str, str]) -> Space:
     return _SPACES[name]
 
 
-def _tile(space: Space, bits: int, sizes: tuple[int, int], fields: dict[str, str]) -> Tile:
+def _tile(space: Space, element: str, sizes: tuple[int, int], fields: dict[str, str]) -> Tile:
     if space == "gm":
         raise InputError("a tile's type needs a local memory space, such as vec")
+    bits = element_bits(element)
     rows, _, cols = fields.get("valid", "").partition("x")
     valid = [fields.get("v_row", rows), fields.get("v_col", cols)]
     valid_rows, valid_cols = (_size(v) if v else n for v, n in zip(valid, sizes, strict=True))
@@ -111,4 +113,7 @@ def _tile(space: Space, bits: int, sizes: tuple[int, int], fields: dict[str, str
         valid_cols=sizes[1] if valid_cols < 0 else valid_cols,
         row_major="col" not in fields.get("blayout", ""),
         box=(1, 1) if "none" in inner else box,
+        integer=bool(re.fullmatch(r"[su]?i\d+", element)),
+        dynamic=min(valid_rows, valid_cols) < 0,
+        pad=crc32(fields.get("pad", "0").encode()),
     )

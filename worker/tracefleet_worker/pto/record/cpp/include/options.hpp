@@ -66,6 +66,8 @@ enum class TFillPadMode { Normal, InPlace, Expand };
 enum class TInsertMode { SPLIT2 = 2, SPLIT4 };
 enum class TileLayoutCustom { ND, DN, NZ, ZN, ZZ, NONE };
 enum class VecStoreMode { ND, NZ };
+enum class LayoutMode_t { NZ2NZ, NZ2ND, NZ2DN };
+enum ClipReluMode_t { NOCLIP_RELU, CLIP_RELU };
 enum TileSplitAxis { TILE_NO_SPLIT, TILE_UP_DOWN, TILE_LEFT_RIGHT, TILE_UP_DOWN_ODD, TILE_LEFT_RIGHT_ODD };
 enum Direction { DIR_C2V = 1, DIR_V2C, DIR_BOTH, DIR_V2C_CTRL, DIR_C2V_GM, DIR_V2C_GM, DIR_BOTH_GM };
 

@@ -22,8 +22,9 @@ struct RecordEvent {
 template <Op Src, Op Dst, bool AutoId = true, event_t FixedId = EVENT_ID0>
 struct Event {
     static constexpr pipe_t srcPipe = ptorec::PIPE_OF[int(Src)], dstPipe = ptorec::PIPE_OF[int(Dst)];
-    static constexpr bool crosses_ = (Src == Op::TMOV_A2V && dstPipe == PIPE_V) ||
-        ((Src == Op::TMOV_V2M || Src == Op::TEXTRACT_V2M) && dstPipe == PIPE_MTE1);
+    static constexpr bool a5_ = __CCE_AICORE__ != 220;
+    static constexpr bool crosses_ = (Src == Op::TMOV_A2V && (a5_ || dstPipe == PIPE_V)) ||
+        ((Src == Op::TMOV_V2M || Src == Op::TEXTRACT_V2M) && (a5_ || dstPipe == PIPE_MTE1));
 
     int ordinal_ = AutoId ? ptorec::next_event(srcPipe, dstPipe) : 0;
     event_t token = AutoId ? event_t(ordinal_ % EVENT_ID_MAX) : FixedId;
@@ -32,17 +33,19 @@ struct Event {
     Event(RecordEvent) { Record(); }
     Event& operator=(RecordEvent) { return Record(); }
     Event& InitAddr(uint64_t) { return *this; }
-    template <int = 0> Event& Init() { return Record(); }
+    template <int id = 0xff> Event& Init() { return Record<id>(); }
 
-    template <int = 0>
+    template <int id = 0xff>
     Event& Record() {
-        if (crosses_) ptorec::record({"ffts_cross_core_sync"});
+        if (crosses_ && a5_) set_intra_block(srcPipe, id), set_intra_block(srcPipe, id + 16);
+        else if (crosses_) ffts_cross_core_sync(srcPipe, 1 | 2 << 4 | id << 8);
         else if (srcPipe != dstPipe) flag_("set");
         return *this;
     }
-    template <int = 0>
+    template <int id = 0xff>
     Event& Wait() {
-        if (crosses_) ptorec::record({"wait_flag_dev"});
+        if (crosses_ && a5_) wait_intra_block(srcPipe, id);
+        else if (crosses_) wait_flag_dev(id);
         else if (srcPipe != dstPipe) flag_("wait");
         else if (__CCE_AICORE__ == 220 || srcPipe == PIPE_MTE2 || srcPipe == PIPE_MTE3) pipe_barrier(srcPipe);
         return *this;
@@ -68,16 +71,25 @@ void PtoSetWaitFlag(event_t set = EVENT_ID0, event_t wait = EVENT_ID0) {
     wait_flag(Src, Dst, wait);
 }
 
+// sources.py passes the target's name, for findings to show.
 template <class Target, class Address>
-void TASSIGN(Target& target, Address address) {
+void TASSIGN(const char* name, Target& target, Address address) {
     if constexpr (requires { Target::Loc; }) {
         target.data_ = static_cast<typename Target::DType*>(ptorec::placed(int(Target::Loc), (uint64_t)address));
-        target.identity_ = ptorec::identify(&target);
+        target.identity_ = ptorec::identify(&target, name);
+#ifdef PTOREC_REGISTERS
+        if constexpr (requires { Target::Numel; })
+            ptorec::note_tile(target.data_, Target::Numel * sizeof(typename Target::DType));
+#endif
     } else {
         target.data_ = (typename Target::DType*)address;
     }
 }
-template <uint64_t Address, class Target> void TASSIGN(Target& target) { TASSIGN(target, Address); }
+template <class Target, class Address> requires(!std::is_array_v<Target>)
+void TASSIGN(Target& target, Address address) { TASSIGN("-", target, address); }
+template <uint64_t Address, class Target> void TASSIGN(const char* name, Target& target) { TASSIGN(name, target, Address); }
+template <uint64_t Address, class Target> void TASSIGN(Target& target) { TASSIGN("-", target, Address); }
+template <class Target, class Address> void TASSIGN_IMPL(Target& target, Address address) { TASSIGN(target, address); }
 
 template <class To, class From, class... Events>
 RecordEvent TSUBVIEW(To& to, From& from, int64_t row, int64_t col, Events&... events) {
@@ -100,35 +112,6 @@ RecordEvent TGET_SCALE_ADDR(To& to, From& from, Events&... events) {
     return {};
 }
 
-// A queue between cores. Using one makes the verdict incomplete.
-template <auto...>
-struct TPipe {
-    template <class... A> TPipe(A&&...) {}
-    struct End {
-        PTOREC_IGNORED(setTileId) PTOREC_IGNORED(setEntryOffset) PTOREC_IGNORED(setAllocateStatus)
-        PTOREC_IGNORED(setRecordStatus) PTOREC_IGNORED(setWaitStatus) PTOREC_IGNORED(setFreeStatus)
-        PTOREC_IGNORED(getTileId)
-    } prod, cons;
-    using Producer = End;
-    using Consumer = End;
-};
-constexpr uint16_t getFFTSMsg(int mode, int id, int count = 1) { return count | mode << 4 | id << 8; }
-
-// Transfers and signals between devices, which also make the verdict incomplete.
-namespace comm {
-enum class NotifyOp { AtomicAdd, Set };
-enum class WaitCmp { EQ, NE, GT, GE, LT, LE };
-using Signal = GlobalTensor<int32_t, Shape<1, 1, 1, 1, 1>, Stride<1, 1, 1, 1, 1>>;
-#define PTOREC_REMOTE(name)                                      \
-    template <auto..., class... A>                               \
-    RecordEvent name(A&&... arguments) {                         \
-        (ptorec::await(arguments), ...);                         \
-        ptorec::record({"comm." #name});                         \
-        return {};                                               \
-    }
-PTOREC_REMOTE(TPUT) PTOREC_REMOTE(TGET) PTOREC_REMOTE(TNOTIFY) PTOREC_REMOTE(TWAIT)
-}  // namespace comm
-
 }  // namespace pto
 
 namespace ptorec {
@@ -139,6 +122,13 @@ constexpr int flag_of(T value) {
         return int(value) ? ATOMIC : 0;
     else if constexpr (std::is_same_v<T, pto::STPhase> || std::is_same_v<T, pto::AccPhase>)
         return int(value) ? UNIT_FLAG : 0;
+    else if constexpr (std::is_same_v<T, pto::AccToVecMode>) return int(value) ? SECOND_VECTOR << (int(value) - 1) : 0;
+    else if constexpr (std::is_same_v<T, pto::Coalesce>) return value == T::Elem ? ELEMENTS : 0;
+    else if constexpr (std::is_same_v<T, pto::GatherOOB>) return value == T::Zero ? ZERO : 0;
+    else if constexpr (std::is_same_v<T, pto::GatherExec>) return value == T::Simt ? SIMT : 0;
+    else if constexpr (std::is_same_v<T, pto::ScatterAxis>) return value == T::SCATTER_COL ? COLUMN : 0;
+    else if constexpr (std::is_same_v<T, pto::MaskPattern>) return value == T::P1111 ? EVERY_ELEMENT : 0;
+    else if constexpr (std::is_same_v<T, bool>) return value ? EXHAUSTED : 0;
     else return 0;
 }
 template <auto... V> constexpr int flags_of = (flag_of(V) | ... | 0);
@@ -152,6 +142,8 @@ void take(Call& call, bool windowed, T& argument) {
     } else if constexpr (std::is_same_v<T, pto::MrgSortExecutedNumList>) {
         uint16_t count = datum(nullptr, 2);
         argument = {count, count, count, count};
+    } else if constexpr (std::is_same_v<std::remove_cv_t<T>, pto::AtomicType>) {
+        call.flags |= flag_of(argument);
     } else if constexpr (std::is_integral_v<T>) {
         if (!windowed) return;
         if (call.integers == 2) call.integer[0] = call.integer[--call.integers];
@@ -190,5 +182,10 @@ pto::RecordEvent op(const char* name, bool windowed, int flags, A&... arguments)
     PTOREC_TYPES_THEN_VALUES(name, windowed, class, class, class, class)                          \
     PTOREC_TYPES_THEN_VALUES(name, windowed, class, class, class, class, class)                   \
     PTOREC_TYPES_THEN_VALUES(name, windowed, class, class, class, class, class, class)
+
+#include "cross_core.hpp"
+#ifdef PTOREC_REGISTERS
+#include "registers.hpp"
+#endif
 
 PTOREC_OPS

@@ -30,8 +30,8 @@ char* arena;
 char* stack_top;
 FILE *shapes, *calls;
 int buffers, events[8][8];
-int64_t limit, recorded, variant, block, blocks, subblock;
-bool launched, read_data, asked[3];
+int64_t limit, recorded, variant, wanted_block, seat[5];
+bool read_data, asked[6];
 
 struct Key {
     int size = 0;
@@ -116,6 +116,31 @@ int slot_of(const void* pointer) {
 
 char* origin_of(int slot) { return arena + (static_cast<int64_t>(slot) << SLOT_BITS) + ORIGIN; }
 
+// Bytes of the vector core's memory.
+struct Range { const char *start, *end; };
+constexpr int MAX_RANGES = 1024;
+Range tiles[MAX_RANGES], vector_ranges[2][MAX_RANGES];
+int tile_count, vector_counts[2];
+Key vector_stack;
+
+void write_op(const Call& call, const Key* stack);
+
+// On A5 the steps of one scope need no order among themselves, so eight ranges make one site.
+void end_vector_scope() {
+    const int counts[] = {vector_counts[0], vector_counts[1]};
+    vector_counts[0] = vector_counts[1] = 0;
+    for (int store = 0; store < 2; store++)
+        for (int first = 0; first < counts[store]; first += 8) {
+            Call call{store ? "vector_stores" : "vector_loads"};
+            for (int i = first; i < counts[store] && i < first + 8; i++) {
+                auto [start, end] = vector_ranges[store][i];
+                call.operand[call.operands++] = {Operand::TILE, start, 8, {1, end - start, 1, end - start, 1}};
+            }
+            write_op(call, &vector_stack);
+        }
+    vector_stack.size = 0;
+}
+
 void write_call(const char* name, const Key& key, int64_t* words, int count) {
     bool added;
     words[0] = shape_table.number(key, added);
@@ -134,10 +159,10 @@ void note_data() {
 }
 
 // A plain load or store through a pointer into a tile or a buffer: the scalar unit's work.
-void touch(const void* pointer, int64_t size, bool store) {
+void touch(const void* pointer, int64_t size, bool store, bool cached = true) {
     int slot = slot_of(pointer);
     if (slot < 0 || size <= 0) return;
-    Call call{store ? "store_scalar" : "load_scalar", 0, 1};
+    Call call{cached ? (store ? "store_scalar" : "load_scalar") : (store ? "st_dev" : "ld_dev"), 0, 1};
     if (slot < LOCAL_SLOTS) call.operand[0] = {Operand::TILE, pointer, 8, {1, size, 1, size, 1}};
     else call.operand[0] = {Operand::TENSOR, pointer, 8, {1, 1, 1, 1, size, 1, 1, 1, 1, 1}};
     record(call);
@@ -166,13 +191,12 @@ void compare(void* pc, uint64_t a, uint64_t b) {
 
 uint64_t bits_of(double value) { return __builtin_bit_cast(uint64_t, value); }
 
-}  // namespace
-
-void record(const Call& call) {
+void write_op(const Call& call, const Key* stack) {
     Key key;
     int64_t words[11], count = 1;
     key.add(reinterpret_cast<int64_t>(call.name));
-    add_stack(key, __builtin_frame_address(0));
+    if (!stack) add_stack(key, __builtin_frame_address(0));
+    for (int i = 0; stack && i < stack->size; i++) key.add(stack->words[i]);
     key.add(call.flags);
     key.add(call.integers);
     for (int i = 0; i < call.operands; i++) {
@@ -191,7 +215,50 @@ void record(const Call& call) {
     write_call(call.name, key, words, count);
 }
 
+}  // namespace
+
+void record(const Call& call) {
+    end_vector_scope();
+    write_op(call, nullptr);
+}
+
+void bypass_cache(const void* pointer, void* value, int64_t size, bool store) {
+    touch(pointer, size, store, false);
+    if (store) memmove(const_cast<void*>(pointer), value, size);
+    else memmove(value, pointer, size);
+}
+
+void note_tile(const void* data, int64_t bytes) {
+    const Range tile{static_cast<const char*>(data), static_cast<const char*>(data) + bytes};
+    for (int i = 0; i < tile_count; i++)
+        if (tiles[i].start == tile.start && tiles[i].end == tile.end) return;
+    if (tile_count < MAX_RANGES) tiles[tile_count++] = tile;
+}
+
+void begin_vector_scope() {
+    end_vector_scope();
+    add_stack(vector_stack, __builtin_frame_address(0));
+}
+
+void vector_access(const void* pointer, int64_t bytes, bool store) {
+    if (bytes <= 0) return;
+    if (!vector_stack.size || vector_counts[store] == MAX_RANGES) begin_vector_scope();
+    const char* start = static_cast<const char*>(placed(1, reinterpret_cast<uint64_t>(pointer)));
+    const char *end = start + bytes, *tile_end = nullptr;
+    for (int i = 0; i < tile_count && tile_count < MAX_RANGES; i++)
+        if (tiles[i].start <= start && start < tiles[i].end && tiles[i].end > tile_end) tile_end = tiles[i].end;
+    if (!store && tile_end && tile_end < end) end = tile_end;
+    for (int i = vector_counts[store]; i--;) {
+        Range& range = vector_ranges[store][i];
+        if (start > range.end || end < range.start) continue;
+        range = {start < range.start ? start : range.start, end > range.end ? end : range.end};
+        return;
+    }
+    vector_ranges[store][vector_counts[store]++] = {start, end};
+}
+
 void sync(const char* name, int pipe, int peer, int64_t id, int flags) {
+    end_vector_scope();
     Key key;
     key.add(reinterpret_cast<int64_t>(name));
     add_stack(key, __builtin_frame_address(0));
@@ -205,13 +272,15 @@ void sync(const char* name, int pipe, int peer, int64_t id, int flags) {
 
 int next_event(int pipe, int peer) { return events[pipe & 7][peer & 7]++; }
 
-int identify(const void* tile) {
+int identify(const void* tile, const char* name) {
     if (tile_table.count >= MAX_TILES) stop("tiles", __builtin_frame_address(0));
     Key key;
     key.add(reinterpret_cast<int64_t>(tile));
     add_stack(key, __builtin_frame_address(0));
     bool added;
-    return 1 + tile_table.number(key, added);
+    key.words[0] = 1 + tile_table.number(key, added);
+    if (added && name) print("tile", name, key);
+    return key.words[0];
 }
 
 void* placed(int space, uint64_t address) {
@@ -245,21 +314,21 @@ int64_t datum(const void* element, int size) {
 }
 
 int64_t ask(Query query) {
-    static const char* names[] = {"block", "block", "subblock"};
+    static const char* names[] = {"block", "blocks", "subblock", "subblocks", "core", "pair_index"};
     if (!asked[query]) fprintf(shapes, "asked %s\n", names[query]);
     asked[query] = true;
-    return query == SUBBLOCK ? subblock : query == BLOCKS ? blocks : block;
+    return seat[query == PAIR_INDEX ? SUBBLOCK : query];
 }
 
 void Launch::begin(int64_t count) {
-    blocks = count > 0 ? count : 1;
-    block = block ? blocks - 1 : 0;
-    if (!launched) fprintf(shapes, "launched - %ld %ld\n", block, blocks);
-    launched = true;
+    seat[BLOCKS] = count > 0 ? count : 1;
+    seat[BLOCK_INDEX] = wanted_block < seat[BLOCKS] ? wanted_block : 0;
+    fprintf(shapes, "launched - %ld\n", seat[BLOCKS]);
 }
 
 void Launch::end() {
     const int64_t end = -1;
+    end_vector_scope();
     if (++recorded > limit) stop("operations", __builtin_frame_address(0));
     fwrite_unlocked(&end, 8, 1, calls);
     for (auto& row : events) for (int& count : row) count = 0;
@@ -268,7 +337,8 @@ void Launch::end() {
 // Before the kernel's own globals are constructed, for they may be tiles.
 __attribute__((constructor(101))) static void start(int, char** argv) {
     limit = atol(argv[2]), variant = atol(argv[4]);
-    block = atol(argv[5]), blocks = atol(argv[6]), subblock = atol(argv[7]);
+    for (int query = 0; query <= ON_CUBE; query++) seat[query] = atol(argv[5 + query]);
+    wanted_block = seat[BLOCK_INDEX];
     stack_top = reinterpret_cast<char*>(argv);
     shapes = fopen("shapes", "w"), calls = fopen("calls", "w");
     void* wanted = reinterpret_cast<void*>(1LL << 44);
@@ -333,5 +403,6 @@ void* __wrap_memcpy(void* to, const void* from, size_t size) {
 
 int main(int, char** argv) {
     run_entry(atoi(argv[1]));
+    end_vector_scope();
     stop("returned", nullptr);
 }

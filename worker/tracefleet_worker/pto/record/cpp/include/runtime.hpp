@@ -12,12 +12,18 @@ struct Operand {
     const void* pointer;
     int64_t bits;
     // A tile: rows, cols, valid rows, valid cols, row-major, inner layout, fractal, identity,
-    // compact.
+    // compact, traits.
     // A tensor: five sizes and five strides.
     int64_t fields[10];
 };
 
-enum Flag { ATOMIC = 1, UNIT_FLAG = 2, WRAPPED = 4 };
+// In the order of OPTIONS in log.py.
+enum Flag {
+    ATOMIC = 1, UNIT_FLAG = 2, WRAPPED = 4, ELEMENTS = 8, ZERO = 16, SIMT = 32, EXHAUSTED = 64,
+    COLUMN = 128, EVERY_ELEMENT = 256, SECOND_VECTOR = 512, SPLIT_ROWS = 1024, SPLIT_COLS = 2048
+};
+// A tile's traits. Its pad value follows them.
+enum Trait { INTEGER = 1, DYNAMIC_SHAPE = 2, CONV = 4, PAD_UNIT = 8 };
 
 struct Call {
     const char* name;
@@ -34,7 +40,14 @@ void sync(const char* name, int pipe, int peer, int64_t id, int flags = 0);
 int next_event(int pipe, int peer);
 
 // Numbers a tile object by where it lives and where it got its address.
-int identify(const void* tile);
+int identify(const void* tile, const char* name = nullptr);
+// Notes the bytes of a tile, past whose end a vector register's spare lanes do not count.
+void note_tile(const void* data, int64_t bytes);
+// Loads and stores of vector registers gather until the next instruction, and become one op.
+void begin_vector_scope();
+void vector_access(const void* pointer, int64_t bytes, bool store);
+// A scalar access that does not go through the data cache.
+void bypass_cache(const void* pointer, void* value, int64_t size, bool store);
 void* placed(int space, uint64_t address);
 void* unplaced(int space, int identity);
 bool is_unplaced(const void* pointer);
@@ -42,7 +55,7 @@ void* fresh(const char* name);
 
 // Tile data is never computed. Each run reads another stand-in, to see what depends on it.
 int64_t datum(const void* element, int size);
-enum Query { BLOCK_INDEX, BLOCKS, SUBBLOCK };
+enum Query { BLOCK_INDEX, BLOCKS, SUBBLOCK, SUBBLOCKS, ON_CUBE, PAIR_INDEX };
 int64_t ask(Query query);
 
 // Lives as long as the statement that launches a kernel.

@@ -180,7 +180,9 @@ struct Tile : ptorec::Storage<Space, T> {
     ptorec::Operand operand_() const {
         return {ptorec::Operand::TILE, this->data_, ptorec::bits_of<T>(),
                 {R, C, RowMaskInternal, ColMaskInternal, isRowMajor, int(S), Fractal, this->identity_,
-                 Packing == CompactMode::Normal}};
+                 Packing == CompactMode::Normal,
+                 std::is_integral_v<T> * ptorec::INTEGER + (VR < 0 || VC < 0) * ptorec::DYNAMIC_SHAPE +
+                     int64_t(uint64_t(Pad) & 0xffffffffff) * ptorec::PAD_UNIT}};
     }
 };
 
@@ -237,7 +239,7 @@ struct ConvTile : ptorec::Storage<Space, T> {
         int64_t count = 1;
         for (int64_t size : shape) count *= size;
         return {ptorec::Operand::TILE, this->data_, ptorec::bits_of<T>(),
-                {1, count, 1, count, 1, int(SLayout::RowMajor), 512, this->identity_}};
+                {1, count, 1, count, 1, int(SLayout::RowMajor), 512, this->identity_, 0, ptorec::CONV}};
     }
 };
 

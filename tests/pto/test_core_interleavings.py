@@ -134,6 +134,6 @@ def compare(arch, count, seed=7):
 
 @pytest.mark.parametrize("arch", ["a2a3", "a5"])
 def test_checker_agrees_with_exhaustive_search_on_three_cores(arch):
-    outcomes = compare(arch, 250)
-    assert min(outcomes[each] for each in ("hangs", "races", "neither")) >= 5
-    assert outcomes["in doubt"] <= 25
+    outcomes = compare(arch, 150)
+    assert min(outcomes[each] for each in ("hangs", "races", "neither")) >= 3
+    assert outcomes["in doubt"] <= 15

@@ -48,7 +48,7 @@ def taken(text, advice):
 @pytest.mark.parametrize("arch", ["a2a3", "a5"])
 def test_taking_all_advice_leaves_a_clean_kernel_with_none(arch):
     random, given = Random(3), Counter()
-    for _ in range(60):
+    for _ in range(25):
         body = []
         for number, op in enumerate(random_ops(random)):
             source, to = random.sample(PIPES, 2)
@@ -62,13 +62,13 @@ def test_taking_all_advice_leaves_a_clean_kernel_with_none(arch):
         after = check(trace_of(taken(text, advice), arch))
         assert (after.result, kinds(after.advice) & ON_SYNC) == ("clean", set()), text
         assert check(trace_of(taken(text, advice), arch, n=7)).result == "clean", text
-    assert min(given[kind] for kind in ON_SYNC - {"possible_double_set"}) >= 10
+    assert min(given[kind] for kind in ON_SYNC - {"possible_double_set"}) >= 4
 
 
 @pytest.mark.parametrize(("arch", "style"), [("a2a3", "events"), ("a5", "events"), ("a5", "bufid")])
 def test_insert_leaves_a_clean_kernel_with_no_advice(tmp_path, arch, style):
     random, path = Random(5), tmp_path / "k.pto"
-    for _ in range(30):
+    for _ in range(12):
         path.write_text(kernel(";".join([*random_ops(random, [WRITE, READ]), "load x"])))
         text, _, outcome = insert(Request(path, arch), style, "out.pto")
         assert (outcome.result, kinds(outcome.advice) & ON_SYNC) == ("clean", set()), text

@@ -92,7 +92,8 @@ def test_arguments_grow_until_a_loop_repeats(loop, sizes):
     assert [size for size in tried if size != "128"] == sizes
     (war,) = (finding for finding in check(recorded).findings if finding.kind == "war")
     assert war.inputs == {"n": "256"}
-    assert check(trace_of(text, "a5", n=5)).result == "incomplete"
+    one_trip = "1" in sizes
+    assert check(trace_of(text, "a5", n=5)).result == ("clean" if one_trip else "incomplete")
 
 
 def test_ops_that_no_argument_reaches_are_named():

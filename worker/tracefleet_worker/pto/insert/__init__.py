@@ -7,7 +7,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.check.outcome import Outcome, check, needless_lines
 from tracefleet_worker.pto.insert import buffers, conflicts, edges
 from tracefleet_worker.pto.insert.edits import Edits, Order
-from tracefleet_worker.pto.insert.events import Events, flags_in
+from tracefleet_worker.pto.insert.events import Events, PipePairs, flags_in
 from tracefleet_worker.pto.insert.layout import Layout
 from tracefleet_worker.pto.record.ir.module import Module
 from tracefleet_worker.pto.record.ir.sweep import record_module
@@ -45,22 +45,27 @@ def insert(request: Request, style: Literal["events", "bufid"], name: str) -> In
     layout = Layout(module)
     found = conflicts.find(explored, layout)
 
-    def attempt(rotate: bool, reuse: bool = True, flush: bool = False) -> Edits:
+    def attempt(
+        rotate: bool, reuse: bool = True, flush: bool = False, fenced: PipePairs = frozenset()
+    ) -> Edits:
         edits, left = Edits(module.source), found
         if style == "bufid":
             left = buffers.write(found, edits, buffers.free_ids(explored))
-        Events(layout, edits, flags_in(explored), reuse).write(edges.choose(left, layout, rotate))
+        events = Events(layout, edits, flags_in(explored), reuse)
+        events.write(edges.choose(left, layout, rotate), fenced)
         has_own = any(site.cache_op for site in explored.manifest.sites)
         if flush or not has_own:
             _write_cache_ops(found, edits)
         _prune(edits, request, name)
         outcome = _checked(edits, request, name).outcome
         if has_own and not flush and any(each.cause in _CACHE_CAUSES for each in outcome.findings):
-            return attempt(rotate, reuse, flush=True)
+            return attempt(rotate, reuse, True, fenced)
         # An id is reused only if that cannot raise a flag that is still up.
-        if reuse and any(each.kind == "possible_double_set" for each in outcome.advice):
-            return attempt(rotate, reuse=False, flush=flush)
-        return edits
+        early = _early_sets(outcome, edits)
+        if early and reuse:
+            return attempt(rotate, False, flush, fenced)
+        # A pipe that nothing holds back can overtake its own flag, unless one comes back.
+        return attempt(rotate, reuse, flush, fenced | early) if early - fenced else edits
 
     if style == "events" and any(slots > 1 for slots in found.pairs.values()):
         # Rotating ids assumes that slots are used in turn, so check that on longer loops too.
@@ -69,6 +74,16 @@ def insert(request: Request, style: Literal["events", "bufid"], name: str) -> In
         if not _races(hopeful.outcome) and not _races(check(longer)):
             return hopeful
     return _checked(attempt(rotate=False), request, name)
+
+
+def _early_sets(outcome: Outcome, edits: Edits) -> PipePairs:
+    """The pipes of each added flag that may be set again while it is up."""
+    added = set(edits.lines())
+    return frozenset(
+        (each.pipes[0], each.pipes[1])
+        for each in outcome.advice
+        if each.kind == "possible_double_set" and each.locations[-1].line in added
+    )
 
 
 def _write_cache_ops(found: conflicts.Conflicts, edits: Edits) -> None:

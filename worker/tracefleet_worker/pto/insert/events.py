@@ -15,6 +15,7 @@ from tracefleet_worker.pto.record.ir.syntax import Statement
 from tracefleet_worker.pto.trace import Trace
 
 Flag = tuple[Pipe | None, Pipe | None, int]
+PipePairs = frozenset[tuple[Pipe, Pipe]]
 
 
 class _Life(NamedTuple):
@@ -52,9 +53,11 @@ class Events:
         self._indices: dict[tuple[Statement, int, int], str] = {}
         self._fences: set[tuple[Pipe, Pipe, Statement]] = set()
 
-    def write(self, edges: Iterable[Edge]) -> None:
+    def write(self, edges: Iterable[Edge], fenced: PipePairs) -> None:
+        """An edge between the pipes of a `fenced` pair gets a flag there and back."""
         for edge in sorted(map(self._hoisted, edges), key=lambda edge: self._life(edge).start):
-            first = self._take(edge) if edge.after else None
+            one_way = edge.after and (edge.source, edge.to) not in fenced
+            first = self._take(edge) if one_way else None
             if first is None:
                 self._fence(edge)
             else:

@@ -38,9 +38,13 @@ def advise_on_sync(trials: Trials, findings: Findings) -> None:
 
 
 def needless_sync(
-    trials: Trials, narrow: bool, wanted: Callable[[Site], bool] = lambda _: True
+    trials: Trials, narrow: bool, added: Callable[[Site], bool] | None = None
 ) -> dict[Group, Step]:
-    """Sync that can go, or with `narrow` be made narrower; none where the model is unsure."""
+    """Sync that can go, or with `narrow` be made narrower; none where the model is unsure.
+
+    With `added`, only sync that `insert` wrote is tried. The model alone asked for that, so it
+    can go even where the author's own would be left alone.
+    """
     manifest, found = trials.tables.manifest, dict[Group, Step]()
     if manifest.partial or any(each.uses_cache for each in trials.analyses):
         return found
@@ -48,9 +52,10 @@ def needless_sync(
     # The widest first: where either of two would do, the cheaper one stays.
     groups = sorted(trials.groups, key=lambda g: (sites[g[0]].pipe is not None, -g[0]))
     # Sync after the last op holds nothing up, and may be there for the next kernel.
-    groups = [g for g in groups if not working.isdisjoint(g) and all(wanted(sites[n]) for n in g)]
+    groups = [g for g in groups if not working.isdisjoint(g)]
     groups = [g for g in groups if len({sites[n].place for n in g}) <= _MAX_LINES // 2]
-    groups = [group for group in groups if _is_understood(sites[group[0]], manifest.arch)]
+    wanted = added or (lambda site: _is_understood(site, manifest.arch))
+    groups = [g for g in groups if all(wanted(sites[n]) for n in g)]
     # One change can make way for another: a flag may only keep a second from being set twice.
     while groups:
         before, undecided = len(found), []

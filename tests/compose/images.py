@@ -78,18 +78,8 @@ class Images:
             self._derive(role, f"stand-in-{role}", base, lines.get(role, ""))
 
     def _debian(self, apt):
-        archive, options = self.folder / "debian.tar", self.folder / "apt.conf"
-        options.write_text("".join(f"{line}\n" for line in packages.apt_options()))
-        run(
-            apt.program("mmdebstrap"),
-            *("--quiet", "--variant=apt", "--include=redis-server,wget"),
-            *(f"--aptopt={options}", "--dpkgopt=force-unsafe-io"),
-            '--customize-hook=cd "$1"/usr && rm -rf local share/doc share/locale share/zoneinfo',
-            # These may hold credentials.
-            '--customize-hook=rm -f "$1"/etc/apt/sources.list "$1"/etc/apt/apt.conf.d/99mmdebstrap',
-            *("", archive, "-"),
-            input="\n".join(apt.debian_sources()),
-        )
+        archive = self.folder / "debian.tar"
+        packages.bootstrap(apt, archive, ("redis-server", "wget"))
         return archive
 
     def _derive(self, role, name, base, lines):

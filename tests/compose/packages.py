@@ -61,6 +61,22 @@ def apt_options():
     return [line for line in _lines("apt-config", "dump") if wanted.match(line)]
 
 
+def bootstrap(apt, archive, included):
+    """Make an archive of a small Debian that has the `included` packages."""
+    options = archive.with_name("apt.conf")
+    options.write_text("".join(f"{line}\n" for line in apt_options()))
+    run(
+        apt.program("mmdebstrap"),
+        *("--quiet", "--variant=apt", f"--include={','.join(included)}"),
+        *(f"--aptopt={options}", "--dpkgopt=force-unsafe-io"),
+        '--customize-hook=cd "$1"/usr && rm -rf local share/doc share/locale share/zoneinfo',
+        # These may hold credentials.
+        '--customize-hook=rm -f "$1"/etc/apt/sources.list "$1"/etc/apt/apt.conf.d/99mmdebstrap',
+        *("", archive, "-"),
+        input="\n".join(apt.debian_sources()),
+    )
+
+
 def _pip_options():
     pairs = (line.split("=", 1) for line in _lines(sys.executable, "-m", "pip", "config", "list"))
     found = {key: ast.literal_eval(value) for key, value in pairs}

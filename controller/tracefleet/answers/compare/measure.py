@@ -141,6 +141,11 @@ def _confounded(matched: Matched) -> bool:
     return bool(ours and theirs) and ours.isdisjoint(theirs)
 
 
+def counted_contrasts(sides: Sides) -> list[Contrast]:
+    """The contrasts with only the runs that `compare` counts."""
+    return _counted(sides, _Omissions())[0]
+
+
 def _counted(sides: Sides, omissions: _Omissions) -> tuple[list[Contrast], bool]:
     """The contrasts with only the runs that count, and whether those are simulated."""
     placed = {job.job for c in sides.contrasts for job in (*c.before, *c.after)}

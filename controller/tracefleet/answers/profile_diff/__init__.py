@@ -1,0 +1,1 @@
+"""Which functions gained or lost time between two sides. Pure."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tracefleet.answers.compare.comparison import Comparison
+from tracefleet.answers.profile_diff.changes import ProfiledComparison
 from tracefleet.batches import (
     closing,
     following,
@@ -18,7 +19,7 @@ from tracefleet.batches import (
     status,
     submission,
 )
-from tracefleet.batches.bench import bench_of
+from tracefleet.batches.bench import NO_PERF, bench_of
 from tracefleet.batches.preview import Preview
 from tracefleet.batches.progress import BatchStatus
 from tracefleet.batches.submission import Submission
@@ -95,16 +96,21 @@ class Lab(Results):
         tags: Iterable[str] = (),
         repeats: int = 10,
         shell: bool = False,
+        profile: bool = False,
         on_progress: Callable[[BatchStatus], object] | None = None,
     ) -> Comparison:
         """Run commands in pairs, wait, and compare each with the first.
 
         `files` travel with the jobs, as do those below the current folder that a command names.
-        If the wait is interrupted, the batch is cancelled.
+        `profile` traces them, if a host has perf, and adds what it adds to `compare`. If the wait
+        is interrupted, the batch is cancelled.
         """
-        asked = bench_of(commands, files, tags, repeats, shell=shell)
-        file = BatchFile(asked.batch, {})
-        if not submission.each_hosts(file, self._connections.ledger.hosts()):
+        files, tags, hosts = [*files], [*tags], self._connections.ledger.hosts()
+        for traced in (True, False) if profile else (False,):
+            asked = bench_of(commands, files, tags, repeats, shell=shell, profile=traced)
+            if submission.each_hosts(file := BatchFile(asked.batch, {}), hosts):
+                break
+        else:
             raise InputError("no living host can run this; `tracefleet hosts` lists them")
         batch = submission.submit(self._connections, file, None).batch
         try:
@@ -112,7 +118,10 @@ class Lab(Results):
         except KeyboardInterrupt:
             self.cancel(batch)
             raise
-        return self.compare(batch, by=asked.by)
+        comparison = self.compare(batch, by=asked.by, profile=traced)
+        if profile and not traced:
+            return ProfiledComparison(**vars(comparison), profile_notes=[NO_PERF])
+        return comparison
 
     def _resolve(self, reference: str) -> tuple[str, int | None]:
         try:

@@ -10,6 +10,12 @@ from typing import Any, NamedTuple
 from tracefleet_shared.errors import InputError
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+NO_PERF = (
+    "There is no profile, because no living host can trace these commands. Install perf on one "
+    "(Debian: linux-perf), set kernel.perf_event_paranoid to 2 or less, and restart its worker; "
+    "a host of the first release needs an upgrade too."
+)
+_TRACE = {"name": "trace", "collector": "trace", "duration": "workload", "call_graph": True}
 
 
 class Bench(NamedTuple):
@@ -25,6 +31,7 @@ def bench_of(
     repeats: int,
     *,
     shell: bool,
+    profile: bool = False,
 ) -> Bench:
     if len(commands) < 2:
         raise InputError(
@@ -37,13 +44,15 @@ def bench_of(
         # A command against itself shows how much the host's noise allows.
         matrix["copy"] = [*range(1, len(texts) + 1)]
     sent = [*map(Path, files), *(Path(path) for text in texts for path in named_files(text))]
-    template = {
+    template: dict[str, Any] = {
         "name": "bench",
         "params": {"command": {"type": "str" if shell else "argv"}}
         | ({"copy": {"type": "int"}} if "copy" in matrix else {}),
         "files": _outermost(sent),
         "workload": {"argv": ["sh", "-c", "{{ command }}"] if shell else ["{{ command }}"]},
     }
+    if profile:
+        template["stages"] = [_TRACE]
     batch = {"name": "bench", "template": template, "matrix": matrix, "hosts": {"tags": [*tags]}}
     by = "copy=1" if "copy" in matrix else f"command={texts[0]}"
     return Bench(batch | {"repeats": repeats, "paired": True}, by)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only on hosts with this tag.")
 @click.option("--repeats", "-r", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--shell", is_flag=True, help="Run each command with `sh -c`.")
+@click.option("--profile", is_flag=True, help="Trace them, and rank the functions that differ.")
 @gate_option
 @console.json_option
 @with_lab

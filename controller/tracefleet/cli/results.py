@@ -211,6 +211,7 @@ def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
 @click.option("--confidence", type=Percentage(), default="95%", show_default=True)
 @gate_option
 @click.option("--require-clear", is_flag=True, help="Exit 1 too if such a loss is not ruled out.")
+@click.option("--profile", is_flag=True, help="Also rank the functions that gained or lost time.")
 @console.json_option
 @with_lab
 def compare(

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from tracefleet.answers.compare import sides
 from tracefleet.answers.compare.comparison import Comparison
+from tracefleet.answers.profile_diff.changes import ProfiledComparison
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.answers.summary import Summary
 from tracefleet.connections import Connections
@@ -27,6 +28,13 @@ class _Listing(NamedTuple):
     # All of the batch's, whatever the filters.
     jobs: Sequence[Job]
     verdicts: Iterator[Verdict]
+
+
+class _Compared(TypedDict, total=False):
+    by: str | None
+    baseline: str | None
+    metrics: Collection[str]
+    confidence: float
 
 
 class Results:
@@ -114,6 +122,16 @@ class Results:
         """Hash the bundles of a batch, a job, a run or the whole store again."""
         return bundles.audit(self._connections.store, what, on_progress)
 
+    @overload
+    def compare(
+        self, batch: str, *, profile: Literal[True], **how: Unpack[_Compared]
+    ) -> ProfiledComparison: ...
+
+    @overload
+    def compare(
+        self, batch: str, *, profile: bool = False, **how: Unpack[_Compared]
+    ) -> Comparison: ...
+
     def compare(
         self,
         batch: str,
@@ -122,13 +140,16 @@ class Results:
         baseline: str | None = None,
         metrics: Collection[str] = (),
         confidence: float = 0.95,
+        profile: bool = False,
     ) -> Comparison:
         """The change in each metric between a parameter's values, or since another batch.
 
         `by` is `"NAME"`, or `"NAME=VALUE"` to choose the value that the others are set against.
+        `profile` adds `functions`, ranked by the time they gained or lost, and `profile_notes`.
         """
         # The other commands need not load SciPy.
         from tracefleet.answers.compare.measure import compare
+        from tracefleet.results import blame
 
         if by and baseline:
             raise InputError("compare either by a parameter or with a baseline batch, not both")
@@ -138,7 +159,11 @@ class Results:
         else:
             found = sides.by_parameter(ours, by)
         names = [metrics] if isinstance(metrics, str) else metrics
-        return compare(ours.manifest.batch, found, names, confidence)
+        comparison = compare(ours.manifest.batch, found, names, confidence)
+        if not profile:
+            return comparison
+        ranking = blame.ranking(self._connections.store, found, confidence)
+        return blame.with_functions(comparison, ranking)
 
     def _snapshot(self, batch: str) -> Snapshot:
         store = self._connections.store

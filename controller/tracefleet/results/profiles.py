@@ -109,7 +109,7 @@ def each_profile(store: Store, runs: Iterable[str]) -> Iterator[Profile | InputE
         yield from store.each(read, some)
 
 
-def _why_not_stored(verdict: Verdict) -> str:
+def why_not_stored(verdict: Verdict) -> str:
     """Why the store has no profile of a usable run, and how to get one."""
     if failures := [w.message for w in verdict.warnings if w.code == PROFILE_FAILED]:
         return failures[0]
@@ -134,7 +134,7 @@ def merged(store: Store, what: str, verdicts: Iterable[Verdict]) -> MergedProfil
     for verdict in verdicts:
         summary = Summary.of(verdict)
         if verdict.usable and verdict.run:
-            usable.append((summary, _why_not_stored(verdict)))
+            usable.append((summary, why_not_stored(verdict)))
         else:
             left_out[f"no usable run ({summary.fault})"].append(summary.job)
     sums, members = dict[_Kind, profiles.Merger](), defaultdict[_Kind, list[Summary]](list)

@@ -1,10 +1,11 @@
 """Recognises one function under the names that different builds and hosts give it."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 from tracefleet_shared.evidence.profile import UNKNOWN, Function
 
@@ -29,6 +30,15 @@ _V8 = re.compile(
     r"(?P<name>(?:[gs]et )?\S*) (?P<script>.+?)(?P<place>(?::\d+){1,2})"
 )
 _CPYTHON = re.compile(r"(?P<name>py::[^:]+):(?P<script>.+)")
+# Modules with no names to go by are paired only if each holds this share of its side's samples.
+_HEAVY = 0.05
+
+
+class Names(NamedTuple):
+    # For every function of either side, the one name under which it is compared.
+    functions: dict[Function, Function]
+    # The baseline's modules that the candidate has under another name.
+    modules: dict[str, str]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -49,13 +59,21 @@ def plain(function: Function) -> Function:
     return Function(name, module)
 
 
-def matched(before: Collection[Function], after: Collection[Function]) -> dict[Function, Function]:
-    """For every function of either side, the one name under which it is compared."""
+def matched(before: Mapping[Function, int], after: Mapping[Function, int]) -> Names:
+    """Each side gives its functions with their own samples."""
     ours, theirs = ({function: plain(function) for function in side} for side in (before, after))
-    renamed = _renamed_modules(ours.values(), theirs.values())
+    renamed = _renamed_modules(ours.values(), theirs.values(), _heavy(before) | _heavy(after))
     ours = {f: Function(name, renamed.get(module, module)) for f, (name, module) in ours.items()}
     moved = _moved(set(ours.values()), set(theirs.values()))
-    return {function: moved.get(name, name) for function, name in ours.items()} | theirs
+    return Names({f: moved.get(name, name) for f, name in ours.items()} | theirs, renamed)
+
+
+def _heavy(side: Mapping[Function, int]) -> set[str]:
+    modules = Counter[str]()
+    for function, samples in side.items():
+        modules[plain(function).module] += samples
+    least = _HEAVY * modules.total()
+    return {module for module, samples in modules.items() if samples >= least}
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
@@ -65,7 +83,9 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
     return groups
 
 
-def _renamed_modules(before: Iterable[Function], after: Iterable[Function]) -> dict[str, str]:
+def _renamed_modules(
+    before: Iterable[Function], after: Iterable[Function], heavy: set[str]
+) -> dict[str, str]:
     """Pair the modules that only one side has, those with the most names in common first."""
     ours, theirs = (_grouped((f.module, f.name) for f in side) for side in (before, after))
     gone, new = (
@@ -79,7 +99,7 @@ def _renamed_modules(before: Iterable[Function], after: Iterable[Function]) -> d
             return len(first & second) / len(first | second)
         # A stripped file has no names to go by, so it takes the largest of its kind that is left.
         same_kind = pair[0].endswith(".so") == pair[1].endswith(".so")
-        return -1 / (1 + len(first | second)) if same_kind else 0
+        return -1 / (1 + len(first | second)) if same_kind and heavy.issuperset(pair) else 0
 
     scores = {pair: score for pair in product(gone, new) if (score := likeness(pair))}
     renamed: dict[str, str] = {}
@@ -91,7 +111,8 @@ def _renamed_modules(before: Iterable[Function], after: Iterable[Function]) -> d
 
 def _moved(before: set[Function], after: set[Function]) -> dict[Function, Function]:
     """The names that each side has in one module only, such as after static linking."""
-    ours, theirs = _grouped(before), _grouped(after)
+    # The kernel has a memcpy of its own.
+    ours, theirs = (_grouped(f for f in side if f.module != "[kernel]") for side in (before, after))
     return {
         Function(name, *modules): Function(name, *theirs[name])
         for name, modules in ours.items()

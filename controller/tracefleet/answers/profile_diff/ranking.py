@@ -1,5 +1,6 @@
 """From two sides' profiles to a ranking of the functions that changed."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,11 +17,6 @@ from tracefleet.answers.summary import Summary, setting_text, shortened
 from tracefleet_shared.evidence.profile import UNKNOWN, Function
 from tracefleet_shared.text import counted
 
-NO_PROFILE = (
-    "There is no profile to compare. A run gets one from a trace stage that perf records "
-    '(collector = "trace", source = "perf"); for runs that were traced and judged by an earlier '
-    "release, use `tracefleet reparse`."
-)
 _SHARES = (
     "These are shares of the samples, not times, since the trace did not cover the whole workload "
     '(duration = "workload" does). When one function\'s share rises, all others fall.'
@@ -38,7 +34,7 @@ class Ranking:
     functions: list[FunctionChange]
     notes: list[str]
     # By the changes' title: the runs compared, and the name that each of their functions has here.
-    contrasts: dict[str, tuple[Contrast, Mapping[Function, Function]]]
+    contrasts: Mapping[str, tuple[Contrast, Mapping[Function, Function]]]
 
 
 @dataclass(frozen=True)
@@ -52,25 +48,24 @@ class _Case:
 
 def rank(sides: Sides, profiles: Mapping[str, SelfTimes], confidence: float = 0.95) -> Ranking:
     """`profiles` are by run. All the functions' intervals hold at once with `confidence`."""
-    if not profiles:
-        return Ranking([], [NO_PROFILE], {})
     notes: list[str] = []
     cases = [
         case
         for contrast in counted_contrasts(sides)
         if (case := _case(contrast, profiles, sides.of_hosts, notes))
     ]
-    alpha = (1 - confidence) / max(sum(len(case.functions) for case in cases), 1)
+    # Bonferroni, over the functions and over the looks at which the batch could have stopped.
+    alpha = (1 - confidence) / sides.looks / max(sum(len(case.functions) for case in cases), 1)
     found, contrasts = list[tuple[FunctionChange, float]](), {}
     for case in cases:
         found += _changes(case, alpha, sides.of_hosts)
         contrasts[found[-1][0].title] = case.contrast, case.times.names
-    # A share that falls is mostly the echo of one that rose.
-    found.sort(key=lambda pair: (not pair[0].clear, pair[0].outcome == "lower", -pair[1]))
+    found.sort(key=lambda pair: (not pair[0].clear, -round(pair[1], 9), -pair[0].change))
     functions = [change for change, _ in found]
     if count := sum(change.low is not None for change in functions):
-        over = counted(count, "interval")
-        notes.insert(0, f"Time in each function itself; {100 * confidence:g}% confidence over {over}.")
+        over = counted(count, "interval") + f" and {sides.looks} looks" * (sides.looks > 1)
+        level = f"{100 * confidence:g}% confidence over {over}"
+        notes.insert(0, f"Each function without its callees, medians by side; {level}.")
     notes += [_SHARES] * any(change.unit == SHARE for change in functions)
     notes += [_ADJUSTED] * any(change.adjusted for change in functions)
     return Ranking(functions, [*dict.fromkeys(notes)], contrasts)
@@ -81,7 +76,7 @@ def _case(
 ) -> _Case | None:
     title = shortened(f"{contrast.candidate} {setting_text(contrast.setting)}".strip(), 100)
     both = contrast.before, contrast.after
-    having = [{j.job: profiles[j.run] for j in side if j.run in profiles} for side in both]
+    having = [{j.job: p for j in side if (p := profiles.get(j.run or ""))} for side in both]
     if not all(having):
         lacking = "the baseline" if having[1] else "the candidate" if having[0] else "either side"
         notes.append(f"{title}: there is no profile of {lacking}.")
@@ -117,6 +112,10 @@ def _case(
         small = counted(rest, "small function")
         notes.append(f"{title}: left out {small}, with {share:.1%} of the samples.")
     notes += [
+        f"The functions of {old} are compared with those of {new}."
+        for old, new in times.renamed.items()
+    ]
+    notes += [
         f"Some runs lack symbols for {module}, so the functions that they cannot name count as "
         f"{UNKNOWN} on both sides."
         for module in times.unnamed
@@ -150,7 +149,16 @@ def _changes(case: _Case, alpha: float, of_hosts: bool) -> Iterator[tuple[Functi
             observations=matched.size,
             adjusted=estimate.adjusted,
         )
-        yield change, estimate.weight
+        yield change, estimate.weight / (_leverage(estimate) if shares else 1)
+
+
+def _leverage(estimate: Estimate) -> float:
+    """Divided by this, the share of a function that changed moves more than any other's.
+
+    Otherwise a heavy function that only makes room for a light one could outrank it.
+    """
+    share = min(max((estimate.baseline + estimate.candidate) / 2, 0.01), 0.99)
+    return math.sqrt(share * (1 - share))
 
 
 def _outcome(estimate: Estimate, shares: bool) -> Outcome:

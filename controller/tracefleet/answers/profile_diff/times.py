@@ -1,6 +1,6 @@
 """Each function's own time in each run of two sides."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -42,20 +42,27 @@ class SelfTimes:
         return cls(profile.event, profile.unit, profile.whole_run, own, profile.functions)
 
 
+def _samples(side: Sequence[SelfTimes]) -> Counter[Function]:
+    samples = Counter(dict.fromkeys((f for run in side for f in run.functions), 0))
+    for run in side:
+        for function, (count, _) in run.own.items():
+            samples[function] += count
+    return samples
+
+
 class Times:
     """A column of weights for each function, with the baseline's runs first."""
 
     def __init__(self, before: Sequence[SelfTimes], after: Sequence[SelfTimes]) -> None:
         self._first, self._runs = len(before), len(before) + len(after)
         # The name under which each of the profiles' functions is compared.
-        self.names = names.matched(
-            *({f for run in side for f in run.functions} for side in (before, after))
-        )
+        self.names, self.renamed = names.matched(_samples(before), _samples(after))
         self.samples: dict[Function, int] = defaultdict(int)
         # Sparse, since most functions of a large program are in few runs.
         self._weights: dict[Function, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        self.totals = np.array([float(sum(w for _, w in r.own.values())) for r in (*before, *after)])
+        self.totals = np.zeros(self._runs)
         for row, run in enumerate((*before, *after)):
+            self.totals[row] = sum(weight for _, weight in run.own.values())
             for function, (count, weight) in run.own.items():
                 name = self.names[function]
                 self.samples[name] += count

@@ -9,9 +9,11 @@ from tracefleet.answers.compare.comparison import (
     LeftOut,
     folded,
 )
+from tracefleet.answers.profile_diff.changes import ProfiledComparison, tables
 from tracefleet.answers.summary import number_text, shortened, spelled
 from tracefleet.cli.tables.plain import print_table
 from tracefleet_shared import console
+from tracefleet_shared.render.flame import short_name
 from tracefleet_shared.text import counted, one_line
 
 _COLOURS = {"better": "green", "worse": "red", "too few runs": "yellow"}
@@ -54,6 +56,27 @@ def _print_changes(changes: list[Change]) -> None:
     print_table(header, rows, right=range(1 + len(settings), 5 + len(settings)), colours=_COLOURS)
 
 
+def _print_functions(comparison: ProfiledComparison) -> None:
+    for functions, rest in tables(comparison.functions):
+        first = functions[0]
+        console.say(one_line(f"Functions of {first.title}, in {first.measure}"))
+        header = ["baseline", "candidate", "change", "interval", "outcome", "module", "function"]
+        rows = (
+            [
+                *(f.text(f.before), f.text(f.after), f.change_text, f.interval_text, f.outcome),
+                *(short_name(f.module, 32), short_name(f.name)),
+            ]
+            for f in functions
+        )
+        print_table(header, rows, right=range(4), colours=_COLOURS)
+        if rest:
+            console.say(rest)
+        console.say()
+    for note in comparison.profile_notes:
+        console.say(one_line(note))
+    console.say()
+
+
 def _advice(comparison: Comparison) -> list[str]:
     """What would narrow the intervals. Repeats do not mend a side that has no usable run."""
     designs = {c.design for c in comparison.changes if 0 < c.observations < ENOUGH}
@@ -76,6 +99,8 @@ def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
         if rest:
             console.say(one_line(rest))
         console.say()
+    if isinstance(comparison, ProfiledComparison):
+        _print_functions(comparison)
     remarks = [] if comparison.measured else ["Nothing could be compared."]
     if comparison.intervals:
         over = counted(comparison.intervals, "interval")

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.machine import free_port, wait_for
-from tests.results.stores import FAILED, put, run
+from tests.results.stores import FAILED, run
 from tests.results.test_browser import page  # noqa: F401
 from tests.results.test_dashboard import Markup, dashboard
 from tests.shared.test_profiles import ODD, STACKS, profile_of
@@ -16,23 +16,8 @@ from tracefleet import InputError
 from tracefleet.web.server import serving
 from tracefleet_shared.evidence.profile import NO_PROFILE
 from tracefleet_shared.store import layout
-from tracefleet_shared.store.profiles import write_profile
 
 USUAL = profile_of(STACKS)
-
-
-@pytest.fixture
-def stored(store, lab):
-    """Stores a batch from pairs of a verdict's fields and a profile."""
-
-    def put_all(*pairs):
-        batch = put(store, [row for row, _ in pairs])
-        for verdict, (_, profile) in zip(lab.verdicts(batch), pairs, strict=True):
-            if profile:
-                write_profile(store, verdict.run, profile)
-        return batch
-
-    return put_all
 
 
 def case(mode, **fields):

@@ -26,6 +26,7 @@ class Feature(StrEnum):
     WHOLE_RUN_STAGES = "whole-run-stages"
     WARMUP = "warmup"
     COOLDOWN = "cooldown"
+    ACTIONS = "actions"
     UNTIL_CLEAR = "until-clear"
 
 

@@ -113,6 +113,20 @@ def test_a_released_host_gets_no_job_that_sets_a_decimal_mark(fleet, first):
     assert (verdict.metrics["took"].value, verdict.earlier_attempts) == (2.468, [])
 
 
+def test_a_released_host_gets_no_job_of_a_careful_experiment(fleet, first):
+    fleet.host("old", program=first.command("tracefleet-worker"))
+    asked = {
+        "warmup": {"warmup": 1},
+        "cooldown": {"cooldown": "1s"},
+        "actions": {"before_run": "drop"},
+        "build-cache": {"template": {"prepare": [{"argv": ["true"], "cache": True}]}},
+    }
+    for feature, keys in asked.items():
+        [reason] = fleet.api.status(fleet.ready().submit(**keys)).waiting
+        assert "old lacks" in reason
+        assert f"feature:{feature}" in reason
+
+
 def test_a_later_releases_run_is_read_unless_it_uses_something_new(shell, first, later):
     def run_of(template):
         argv = ("run", shell.write("t.toml", template), "--host-config", shell.host_file("h"))

@@ -167,3 +167,17 @@ def test_released_workers_serve_it_and_a_released_client_declines_it(fleet, tmp_
     assert [verdict.good for verdict in fleet.verdicts(batch)] == [True] * 18
     refused = fleet.run(*first.command("tracefleet"), "compare", batch, status=2)
     assert "upgrade" in refused.stderr
+
+
+def test_warm_ups_are_never_counted_and_are_not_made_again_for_later_rounds(fleet):
+    fleet.host(), fleet.parser()
+    path = file(fleet, ("main", "wild"), warmup=1)
+    for build in ("main", "wild"):
+        (fleet.folder / f"{build}.values").write_text(f"7 {VALUES[build]}")
+    batch = fleet.ready().api.submit(path).batch
+    fleet.run("tracefleet", "wait", batch)
+    assert runs(fleet, batch) == {"main": 9, "wild": 9}
+    assert min(v.metrics["rate"].value for v in fleet.api.verdicts(batch)) == 900
+    [change] = [c for c in fleet.api.compare(batch).changes if c.metric == "rate"]
+    assert (change.baseline.runs, change.candidate.runs) == (9, 9)
+    assert (fleet.folder / "main").read_text() == "\n" * 10

@@ -61,6 +61,8 @@ def push(connections: Connections, path: Path) -> Submission:
     record, digest = _checked_record(path)
     if not ids.is_run(record.run):
         raise InputError(f"{path / RECORD}: {record.run!r} is not a run's id")
+    if record.warmup:
+        raise InputError(f"{path} is a warm-up, which cannot be a job's result")
     _store_inputs(connections.store, record, path)
     if not record.job:
         return _push_alone(connections, path, record, record.run, digest)

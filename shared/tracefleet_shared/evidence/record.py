@@ -58,6 +58,7 @@ class Cause(StrEnum):
     EARLY_EXIT = "early_exit"
     TIMEOUT = "timeout"
     CONTROL_FAILED = "control_failed"
+    ACTION_FAILED = "action_failed"
     NOT_RESTORED = "not_restored"
     STAGE_FAILED = "stage_failed"
     FILLED_DISK = "filled_disk"
@@ -174,6 +175,18 @@ class ControlRecord(Part):
     error: str | None = None
 
 
+class ActionRecord(Part):
+    """The host's action that ran before the launch."""
+
+    name: str
+    argv: list[str]
+    started_ns: int
+    ended_ns: int | None = None
+    exit_status: int | None = None
+    # The end of what it printed.
+    output: str = ""
+
+
 class LeaseRecord(Part):
     """The measured window."""
 
@@ -235,6 +248,10 @@ class RunRecord(Document):
     operator: str
     # None for a run that was started with `experiment run`.
     job: JobRef | None = None
+    # Which warm-up of its case this is, from 1. Such a run is never a job's result.
+    warmup: int | None = None
+    # The warm-ups that this host made for the case of a counted run.
+    warmed_by: list[str] = []
     plan_digest: str
     plan: Plan
     # A simulated tool or control took part.
@@ -251,6 +268,9 @@ class RunRecord(Document):
     tools: dict[str, ToolRecord] = {}
 
     prepare: list[Process] = []
+    # Seconds of rest after the prepare steps.
+    cooldown: float = 0.0
+    action: ActionRecord | None = None
     workload: Process | None = None
     load: Process | None = None
     identity: list[Identity] = []

@@ -96,6 +96,8 @@ class BatchSpec(Spec):
     # None of these is written at its default, so a `--key` goes on naming the same batch.
     warmup: Annotated[int, Field(ge=0, le=100)] = added(Feature.WARMUP, 0)
     cooldown: Duration | None = added(Feature.COOLDOWN, None)
+    # It replaces the template's, and may hold a placeholder as that may.
+    before_run: str | None = added(Feature.ACTIONS, None)
     baseline: dict[str, Any] = Field(default={}, exclude_if=lambda value: not value)
     order: Order = Field(default="shuffled", exclude_if=lambda value: value == "shuffled")
 
@@ -177,6 +179,9 @@ class BatchFile:
         self.template_file = file = self._template(spec.template)
         given = [file.complete(values) for values in self._values(axes, file.accept_set(overrides))]
         self.template = file.template()
+        if spec.before_run is not None:
+            body = self.template.body | {"before_run": spec.before_run}
+            self.template = self.template.model_copy(update={"body": body})
         self.cases = self._planned(given)
         self.baseline = self._baseline()
 

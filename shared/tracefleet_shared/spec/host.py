@@ -1,4 +1,4 @@
-"""A host's own file: the only place that defines controls and tools, which run with its rights."""
+"""A host's own file: the only place that defines what runs with the worker's rights."""
 
 import re
 import socket
@@ -120,6 +120,19 @@ class Tool(Spec):
         return self
 
 
+class Action(Spec):
+    """A command that a plan may ask for, by name, before each of its runs."""
+
+    argv: Argv
+    env: Env = {}
+    timeout: Duration = 60.0
+
+    @model_validator(mode="after")
+    def _names(self) -> Self:
+        _check_names("argv", self.argv, _HOST_NAMES)
+        return self
+
+
 class Event(Spec):
     """A portable name for this CPU's own events, whose counts are added."""
 
@@ -167,6 +180,7 @@ class HostConfig(Spec):
     simulate: Literal["hygon"] | None = None
     controls: dict[Name, ControlSpec] = {}
     tools: dict[Name, Tool] = {}
+    actions: dict[Name, Action] = {}
     events: dict[Name, Event] = {}
 
     @model_validator(mode="before")
@@ -186,7 +200,8 @@ class HostConfig(Spec):
     def offers(self) -> frozenset[str]:
         """The part of `Plan.needs` that this file can meet."""
         controls = (f"control:{name}" for name in self.controls)
-        return frozenset((*controls, *(f"tool:{name}" for name in self.tools)))
+        actions = (f"action:{name}" for name in self.actions)
+        return frozenset((*controls, *actions, *(f"tool:{name}" for name in self.tools)))
 
 
 def load_host(path: Path | None) -> HostConfig:

@@ -2,11 +2,12 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, WrapValidator, model_validator
 
 from tracefleet_shared import features
 from tracefleet_shared.errors import suggest
@@ -38,6 +39,13 @@ class Input(Spec):
     path: InnerPath
     digest: Digest
     size: int
+
+
+def _name_or_none(text: object, validate: Callable[[object], object]) -> object:
+    return text if text == "" else validate(text)
+
+
+ActionName = Annotated[Name, WrapValidator(_name_or_none)]
 
 
 class Command(Spec):
@@ -218,6 +226,8 @@ class Experiment(Spec):
     workload: Workload
     load: Load | None = None
     controls: dict[Name, Word] = {}
+    # An action of the host's file; "" for none.
+    before_run: ActionName = added(Feature.ACTIONS, "")
     stages: Annotated[list[Stage], Field(max_length=200)] = []
     metrics: dict[Title, MetricSpec] = {}
     analysis: AnalysisSpec = Field(default=AnalysisSpec.model_construct())
@@ -275,6 +285,8 @@ class Plan(Experiment):
         needs = {f"control:{name}" for name in self.controls}
         if self.analysis.subject and self.workload.env.get("PTO_SYNC_LAUNCH", "auto") != "auto":
             needs |= features.as_needs([Feature.PTO_LAUNCH])
+        if self.before_run:
+            needs.add(f"action:{self.before_run}")
         for stage in self.stages:
             if stage.is_whole_run:
                 needs |= features.as_needs([Feature.WHOLE_RUN_STAGES])

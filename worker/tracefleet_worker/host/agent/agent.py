@@ -3,12 +3,13 @@
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tracefleet_shared import ids, logs
 from tracefleet_shared.errors import BusyError, InputError, UnreachableError
-from tracefleet_shared.evidence.record import Cause, JobRef
+from tracefleet_shared.evidence.record import LAB_FAULTS, Cause, JobRef, Outcome
 from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import LedgerError
@@ -23,8 +24,9 @@ from tracefleet_worker.host.agent.backoff import Backoff
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.outbox import Outbox
-from tracefleet_worker.host.agent.outcomes import Reporter, refusal
+from tracefleet_worker.host.agent.outcomes import RETRIED, Reporter, refusal
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
+from tracefleet_worker.host.agent.warmups import Warmups
 from tracefleet_worker.host.engine.failure import (
     RunEnded,
     UnrecoveredError,
@@ -71,6 +73,7 @@ class Agent:
         # Runs in the outbox that are not yet reported, as they wait for a seal.
         self._left_over: dict[str, Path] = {}
         self._backoff = Backoff()
+        self._warmups = Warmups()
 
     def work(self) -> None:
         """Claim and run jobs until there is none, or the worker is told to stop."""
@@ -241,15 +244,55 @@ class Agent:
             job=JobRef(batch=batch, number=job.number, repeat=job.repeat, attempt=claim.attempt),
             lease=attempt,
             on_directory=on_directory,
+            cooldown=manifest.cooldown,
         )
         who = self._who(manifest.operator, f"job {ids.job(batch, job.number)} of {manifest.name}")
         with holder.announced(self._host.state.session_holder, who):
             # An input is cached, copied into the run and unpacked.
             self._make_room(3 * sum(file.size for file in request.plan.inputs))
             self._inputs.fill(request.plan)
+            warmed = self._warmups.of(batch)
+            done = warmed.setdefault(job.plan, [])
+            failed = self._warm_up(request, who, done, manifest.warmup)
+            if failed and failed.cause in LAB_FAULTS:
+                self._reporter.gave_up(claim.run, RETRIED[failed.cause], failed.reason or "")
+                return _passing_fault(failed)
+            # After a failed warm-up, this run records that failure and measures nothing.
+            request = replace(request, warmed_by=tuple(done), failed_warmup=failed)
             run = execute(self._host, request, who)
-        outcome = run.record.outcome
-        self._reporter.sealed(Parcel(claim.run, run.path, run.seal), outcome)
-        return (
-            outcome.reason if outcome.cause in (Cause.TOOL_BUSY, Cause.STORE_UNREACHABLE) else None
-        )
+            if manifest.warmup:
+                self._warmups.keep(batch, warmed)
+        self._reporter.sealed(Parcel(claim.run, run.path, run.seal), run.record.outcome)
+        return _passing_fault(run.record.outcome)
+
+    def _warm_up(self, job: Request, who: Holder, done: list[str], count: int) -> Outcome | None:
+        """Make and ship runs until `count` are `done`. Return the outcome of one that fails.
+
+        They use the job's lease, but the ledger never hears of them, so none becomes its result.
+        """
+        while len(done) < count:
+            name = ids.new_run(*ids.job_of(job.run))
+            note = partial(self._outbox.add, name)
+            request = replace(job, run=name, on_directory=note, warmup=len(done) + 1)
+            try:
+                run = execute(self._host, request, who)
+            except UnrecoveredError:
+                self._left_over |= {r: p for r, p in self._outbox.waiting().items() if r == name}
+                raise
+            except InputError:
+                self._outbox.drop(name)
+                raise
+            self._shipper.add(Parcel(name, run.path, run.seal))
+            ensure_recovered(self._host.state, self._host.loop.check)
+            if (outcome := run.record.outcome).cause:
+                return outcome.model_copy(
+                    update={"reason": f"in the warm-up {name}: {outcome.reason}"}
+                )
+            done.append(name)
+            if self._host.signals.received:
+                raise RunEnded(Cause.SIGNAL, "the worker is stopping")
+        return None
+
+
+def _passing_fault(outcome: Outcome) -> str | None:
+    return outcome.reason if outcome.cause in (Cause.TOOL_BUSY, Cause.STORE_UNREACHABLE) else None

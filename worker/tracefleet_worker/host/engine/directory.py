@@ -63,6 +63,8 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
         tags=host.config.tags,
         operator=request.operator,
         job=request.job,
+        warmup=request.warmup,
+        warmed_by=list(request.warmed_by),
         plan_digest=plan.digest,
         plan=plan,
         simulated=cleared.simulated,

@@ -73,6 +73,9 @@ def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
             controls.control_of(config, name).check()
         except controls.ControlError as error:
             raise PreflightError(f"the control {name} cannot be set: {error}") from error
+    if (action := plan.before_run) and action not in config.actions:
+        hint = suggest(action, config.actions)
+        raise UnfitError(f"this host's file has no action {action!r}; {hint}")
     sources = _sources(config, plan.stages)
     names = sorted({stage.tool for stage in plan.stages if stage.tool})
     tools = {name: checked_tool(config, name) for name in names}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tracefleet_shared.evidence.record import JobRef
+from tracefleet_shared.evidence.record import JobRef, Outcome
 from tracefleet_shared.spec.plan import Input, Plan
 
 
@@ -28,6 +28,13 @@ class Request:
     fetch: Callable[[Input], Iterable[bytes]]
     job: JobRef | None = None
     lease: LabLease | None = None
+    # Seconds of rest before the launch.
+    cooldown: float = 0.0
+    # Which warm-up this run is, from 1; or else the warm-ups that came before it.
+    warmup: int | None = None
+    warmed_by: tuple[str, ...] = ()
+    # With this, the run ends at once in the same way.
+    failed_warmup: Outcome | None = None
     # Called with the run's directory before it is made.
     on_directory: Callable[[Path], object] = lambda _: None
     on_progress: Callable[[str], object] = lambda _: None

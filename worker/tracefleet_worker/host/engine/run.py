@@ -7,12 +7,14 @@ from tracefleet_shared.evidence.record import LOAD_LOG, WORKLOAD_LOG, Cause
 from tracefleet_worker.host.engine.collectors.stages import Stages
 from tracefleet_worker.host.engine.collectors.symbols import note_before
 from tracefleet_worker.host.engine.directory import run_directory
+from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.lease import machine, measured_window
 from tracefleet_worker.host.engine.locks import holder
 from tracefleet_worker.host.engine.locks.holder import Holder
 from tracefleet_worker.host.engine.preflight import preflight
 from tracefleet_worker.host.engine.preparation import prepare
+from tracefleet_worker.host.engine.preparation.action import take_action
 from tracefleet_worker.host.engine.program import Program, open_log
 from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.run_state import Run
@@ -28,22 +30,32 @@ def execute(host: Host, request: Request, who: Holder) -> Run:
         cleared = preflight(host.config, host.state, plan)
         with run_directory(host, request, cleared) as run:
             with outside_windows:
+                if failed := request.failed_warmup:
+                    raise RunEnded(Cause(failed.cause or ""), failed.reason or "", failed.capture)
                 note_before(run)
                 prepare(run)
                 workload = Program(run, "workload", plan.workload, WORKLOAD_LOG)
                 load = Program(run, "load", plan.load, LOAD_LOG) if plan.load else None
             window, whole = measured_window(run, who), plan.workload.lease == "workload"
             stages = Stages(run, workload, load)
-            with (
-                machine(run),
-                window if whole else nullcontext(),
-                _running(run, workload, load, stages),
-            ):
-                with nullcontext() if whole else window:
-                    stages.run_timed()
-                _wait_for_end(run, workload, load)
-                stages.finish()
+            with machine(run):
+                # Under the flock, so that no upload heats the host or refills its caches.
+                _cool_down(run)
+                take_action(run)
+                with window if whole else nullcontext(), _running(run, workload, load, stages):
+                    with nullcontext() if whole else window:
+                        stages.run_timed()
+                    _wait_for_end(run, workload, load)
+                    stages.finish()
     return run
+
+
+def _cool_down(run: Run) -> None:
+    if seconds := run.request.cooldown:
+        run.request.on_progress("cooling down")
+        run.host.loop.until(lambda: False, seconds)
+        run.record.cooldown = seconds
+        run.log("cooled_down", seconds=seconds)
 
 
 @contextmanager

@@ -163,4 +163,11 @@ def _conditions(record: RunRecord) -> dict[str, str]:
             items[f"prepare step {number}"] = f"from the cache; the run {step.built_by} built it"
         elif step.not_cached:
             items[f"prepare step {number}"] = f"not cached: {step.not_cached}"
+    if record.warmup:
+        items["warm-up"] = f"number {record.warmup} of its case; not counted"
+    items["warmed up by"] = ", ".join(record.warmed_by)
+    if record.cooldown:
+        items["cooldown"] = f"{record.cooldown:g} s"
+    if action := record.action:
+        items[f"action {action.name}"] = shlex.join(action.argv)
     return items

@@ -141,6 +141,25 @@ def written_cases(manifest: Manifest, jobs: Sequence[Job]) -> list[Values] | Non
     return rounds[0] if all(cases == rounds[0] for cases in rounds) else None
 
 
+def batch_keys(batch: Path | Mapping[str, Any]) -> tuple[Path, dict[str, Any]]:
+    """The path that names a batch and places its files, and its unchecked keys."""
+    if isinstance(batch, Path):
+        return batch, read_toml(batch)
+    return Path("batch"), _as_toml(batch)
+
+
+def template_of(spec: BatchSpec, path: Path) -> TemplateFile:
+    """The template that the batch file at `path` holds or names."""
+    if isinstance(spec.template, dict):
+        return TemplateFile(path.with_name("template"), spec.template)
+    try:
+        (found := find_template(spec.template, path.parent)).stat()
+    except (InputError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+        raise InputError(fault_at(str(path), ["template"], str(cause))) from error
+    return TemplateFile(found)
+
+
 class BatchFile:
     """A batch file with every case planned, so that any fault shows before a job is queued."""
 
@@ -151,11 +170,17 @@ class BatchFile:
         *,
         labels: Mapping[str, str] | None = None,
         repeats: int | None = None,
+        origin: Path | None = None,
+        folders: Mapping[str, Path] | None = None,
     ) -> None:
-        """Paths in a file are relative to it, and those in a mapping to the current folder."""
-        path = batch if isinstance(batch, Path) else Path("batch")
-        self.path, self.source = path, str(path)
-        data = read_toml(path) if isinstance(batch, Path) else _as_toml(batch)
+        """Paths in a file are relative to it, and those in a mapping to the current folder.
+
+        A mapping that was read from the file `origin` counts as that file. A parameter in
+        `folders` has its paths relative to its folder.
+        """
+        path, data = batch_keys(batch)
+        self.path = path = origin or path
+        self.source, self._folders = str(path), folders or {}
         if "workload" in data:
             where = (
                 f'names it with template = "{path.name}"'
@@ -176,7 +201,7 @@ class BatchFile:
         axes = {name: values for name, values in spec.matrix.items() if name not in overrides}
         combinations = math.prod(map(len, axes.values())) * max(len(spec.cases), 1)
         check_size(self.source, combinations * self.most_repeats)
-        self.template_file = file = self._template(spec.template)
+        self.template_file = file = template_of(spec, path)
         given = [file.complete(values) for values in self._values(axes, file.accept_set(overrides))]
         self.template = file.template()
         if spec.before_run is not None:
@@ -185,21 +210,12 @@ class BatchFile:
         self.cases = self._planned(given)
         self.baseline = self._baseline()
 
-    def _template(self, given: str | dict[str, Any]) -> TemplateFile:
-        if isinstance(given, dict):
-            return TemplateFile(self.path.with_name("template"), given)
-        try:
-            (path := find_template(given, self.path.parent)).stat()
-        except (InputError, OSError) as error:
-            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
-            raise self._fault(["template"], str(cause)) from error
-        return TemplateFile(path)
-
     def _fault(self, at: Location, message: str) -> InputError:
         return InputError(fault_at(self.source, at, message))
 
     def _accept(self, name: str, given: object, at: Location) -> Scalar:
-        return self.template_file.accept(name, given, self.path.parent, self.source, at)
+        base = self._folders.get(name, self.path.parent)
+        return self.template_file.accept(name, given, base, self.source, at)
 
     def _table(self, table: Mapping[str, object], *at: int | str) -> Values:
         return {name: self._accept(name, given, [*at, name]) for name, given in table.items()}

@@ -11,6 +11,7 @@ from tracefleet.answers.compare.comparison import Comparison
 from tracefleet.answers.profile_diff.changes import ProfiledComparison
 from tracefleet.batches import (
     closing,
+    deletion,
     following,
     preview,
     reparse,
@@ -20,6 +21,7 @@ from tracefleet.batches import (
     submission,
 )
 from tracefleet.batches.bench import NO_PERF, bench_of
+from tracefleet.batches.deletion import Deletion
 from tracefleet.batches.preview import Preview
 from tracefleet.batches.progress import BatchStatus
 from tracefleet.batches.submission import Submission
@@ -38,6 +40,13 @@ Batch = PathLike | Mapping[str, Any]
 
 def _batch_file(batch: Batch, params: Mapping[str, object] | None, **keys: Any) -> BatchFile:
     return BatchFile(batch if isinstance(batch, Mapping) else Path(batch), params or {}, **keys)
+
+
+def _seconds(duration: float | str) -> float:
+    try:
+        return units.seconds(duration)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 class Lab(Results):
@@ -205,6 +214,20 @@ class Lab(Results):
         progress = on_progress or (lambda *_: None)
         return reparse.reparse(self._connections, batch, progress, path, original)
 
+    def delete(
+        self,
+        *batches: str,
+        older_than: float | str | None = None,
+        confirm: Callable[[Deletion], bool] | None = None,
+    ) -> Deletion:
+        """Remove finished batches for good, with the inputs that no other batch uses.
+
+        With `older_than` (seconds, or text such as "90d") it takes every finished batch of that
+        age, or those that have one of these names. `confirm` sees what will go, and may refuse.
+        """
+        age = None if older_than is None else _seconds(older_than)
+        return deletion.delete(self._connections, batches, age, confirm or (lambda _: True))
+
     def logs(self, job: str, *, follow: bool = False) -> Iterator[bytes]:
         """A job's output so far; with `follow`, until it ends."""
         batch, number = self._resolve(job)
@@ -230,10 +253,7 @@ class Lab(Results):
 
     def reserve(self, host: str, duration: float | str) -> None:
         """Keep jobs off a host for work by hand; `duration` is seconds or text such as "2h"."""
-        try:
-            seconds = units.seconds(duration)
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        seconds = _seconds(duration)
         steer(self._connections, host, "reserve", self._connections.settings.operator, seconds)
 
     def resume(self, host: str) -> None:

@@ -41,4 +41,4 @@ def one_line(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     """'1 job', '2 jobs'."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"

@@ -42,6 +42,12 @@ def test_a_lab_works_with_each_role_on_its_own_key(s3_fleet, key_for, redis_serv
     checks = fleet.json("tracefleet", "doctor", status=None)
     assert {check["status"] for check in checks if check["name"].startswith("store")} == {"ok"}
 
+    other = fleet.json("tracefleet", "submit", file, "--repeats", "1")["batch"]
+    fleet.run("tracefleet", "wait", other)
+    assert "AccessDenied" in fleet.run("tracefleet", "delete", other, "--yes", status=69).stderr
+    fleet.run("tracefleet", "delete", other, "--yes", env=key_for("deleter"))
+    assert not [key for key in fleet.store.list("") if other in key]
+
     redis_server.kill()
     fleet.env |= key_for("reader")
     assert len(fleet.json("tracefleet", "verdicts", batch)) == 5
@@ -86,6 +92,7 @@ def test_each_role_can_write_what_it_must_and_no_more(s3_fleet, key_for, monkeyp
         "parser": {layout.verdict(job), *judged},
         "controller": {layout.verdict(job), layout.index(batch), *listed},
         "reader": set(),
+        "deleter": {layout.deleted(batch)},
     }
     wanted["operator"] = {
         layout.input_archive("a"),
@@ -100,6 +107,7 @@ def test_each_role_can_write_what_it_must_and_no_more(s3_fleet, key_for, monkeyp
             for key in every:
                 with suppress(UnreachableError):
                     store.replace(key, role.encode())
-                with pytest.raises(UnreachableError, match="AccessDenied"):
-                    store.delete(key)
+                if role != "deleter":
+                    with pytest.raises(UnreachableError, match="AccessDenied"):
+                        store.delete(key)
         assert {key for key in every if s3_fleet.store.get(key) == role.encode()} == allowed

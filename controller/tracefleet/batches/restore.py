@@ -12,11 +12,14 @@ _STEP = 1000
 
 def restore_lost(connections: Connections) -> list[str]:
     """All at once, so that a name means its newest batch. Gives those that were put back."""
-    ledger, stored = connections.ledger, set(batches.batch_ids(connections.store))
+    ledger, store = connections.ledger, connections.store
+    stored = set(batches.batch_ids(store))
     lost = {*ledger.open_batches(), *ledger.closed_batches(0)} - stored
     rows = sorted(ledger.batches(sorted(lost)), key=lambda row: -row.opened)
     # A mistyped address looks like a lost store too.
-    ours = (row for row in rows if row.store == connections.store.url)
+    ours = (
+        row for row in rows if row.store == store.url and not batches.is_deleted(store, row.batch)
+    )
     return [row.batch for row in ours if _restore(connections, row)]
 
 

@@ -80,14 +80,20 @@ def push(connections: Connections, path: Path) -> Submission:
         return Submission(
             batch, batches.read_manifest(connections.store, batch).name, 1, int(queued)
         )
-    # Its batch is known nowhere. The id follows from the run's, so a second push adds nothing.
-    own = hashlib.sha256(record.run.encode()).hexdigest()[:12]
-    return _push_alone(connections, path, record, f"{ids.job(own, 1)}.{record.run[-8:]}", digest)
+    # Its batch is known nowhere.
+    return _push_alone(connections, path, record, _in_another_batch(record.run), digest)
+
+
+def _in_another_batch(run: str) -> str:
+    """The id follows from the run's, so a second push adds nothing."""
+    return f"{ids.job(hashlib.sha256(run.encode()).hexdigest()[:12], 1)}.{run[-8:]}"
 
 
 def _push_alone(
     connections: Connections, path: Path, record: RunRecord, run: str, digest: str
 ) -> Submission:
+    while batches.is_deleted(connections.store, ids.job_of(run)[0]):
+        run = _in_another_batch(run)
     manifest, job = _batch_of_one(ids.job_of(run)[0], record.operator, record)
     name, job_id = manifest.name, ids.job(manifest.batch, 1)
     runs.upload(connections.store, path, run, record.host, digest)

@@ -47,6 +47,8 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
     batch = ids.new_batch() if key is None else keyed[:12]
     content = _content(file) if key is not None else ""
     if key is not None:
+        if batches.is_deleted(store, batch):
+            raise InputError(f"the key {key!r} was used for a deleted batch; pick a new one")
         with suppress(MissingError):
             return _repeat(connections, batches.read_manifest(store, batch), content, key)
 
@@ -84,6 +86,8 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
     upload_inputs(store, files, file.template_file.paths)
     if not store_and_admit(connections, manifest, jobs):
         return _repeat(connections, batches.read_manifest(store, batch), content, key)
+    # Until the manifest was stored, `delete` could take a shared input for unused.
+    upload_inputs(store, files, file.template_file.paths)
     return Submission(batch, manifest.name, len(jobs), len(jobs))
 
 

@@ -2,14 +2,24 @@
 
 import click
 
-from tracefleet.cli import batches, bench, hosts, local, profile, results, service, starter
+from tracefleet.cli import (
+    batches,
+    bench,
+    deletion,
+    hosts,
+    local,
+    profile,
+    results,
+    service,
+    starter,
+)
 from tracefleet_shared import console
 
 _SECTIONS = {
     "Get started": [*local.COMMANDS, *bench.COMMANDS, *starter.COMMANDS],
     "Run batches": batches.COMMANDS,
     "Read results": [*results.COMMANDS, *profile.COMMANDS],
-    "Run a lab": [*hosts.COMMANDS, *service.COMMANDS],
+    "Run a lab": [*hosts.COMMANDS, *service.COMMANDS, *deletion.COMMANDS],
 }
 
 

@@ -1,5 +1,6 @@
 """The batches that a store holds."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +13,6 @@ from cachetools import LRUCache, cached
 from tracefleet.results import records
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.store import Store, batches
-
-_NAMES = "names/"
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,9 @@ class StoredBatch:
 
 def newest_first(store: Store) -> list[str]:
     """Every batch's id. Name entries carry the time, so two listings are all it takes."""
-    entries = (key.rpartition("/")[2].partition("-") for key in store.list(_NAMES))
-    times = {batch: time for time, _, batch in entries}
+    times = {batch: time.timestamp() for time, batch in batches.entries(store).values()}
     # One with no entry was cut off while it was submitted, or is being submitted now.
-    return sorted(batches.batch_ids(store), key=lambda b: times.get(b, "9"), reverse=True)
+    return sorted(batches.batch_ids(store), key=lambda b: times.get(b, math.inf), reverse=True)
 
 
 def described(store: Store, listed: Sequence[str]) -> list[StoredBatch]:

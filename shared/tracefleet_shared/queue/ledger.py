@@ -207,6 +207,10 @@ class Ledger:
     def expire(self, seconds: float) -> list[str]:
         return list(self.connection.run("expire", seconds))
 
+    def drop(self, batch: str) -> bool:
+        """Forget a batch; False, with nothing changed, if it has not finished."""
+        return bool(self.connection.run("drop", batch))
+
     def import_run(self, run: str, host: str, seal: str) -> bool:
         return bool(self.connection.run("import_run", run, host, seal))
 

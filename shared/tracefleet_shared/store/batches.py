@@ -1,6 +1,7 @@
 """A batch's manifest and job lists in the store, and finding a batch by id or name."""
 
 import re
+from datetime import datetime
 
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
@@ -38,6 +39,16 @@ def write_name(store: Store, manifest: Manifest) -> None:
     store.create(layout.name_entry(manifest.name, manifest.submitted, manifest.batch), [b"\n"])
 
 
+def is_deleted(store: Store, batch: str) -> bool:
+    """Also true while it is being deleted. By a listing, which every role's policy allows."""
+    return bool(store.list(layout.deleted(batch)))
+
+
+def entries(store: Store, prefix: str = layout.NAMES) -> dict[str, tuple[datetime, str]]:
+    """Name entries, each with its batch's time and id."""
+    return {key: entry for key in store.list(prefix) if (entry := layout.entry_of(key))}
+
+
 def read_manifest(store: Store, batch: str) -> Manifest:
     if (data := store.get(layout.manifest(batch))) is None:
         raise MissingError(f"the store {store.url} has no batch {batch}")
@@ -54,6 +65,10 @@ def read_parts(store: Store, batch: str) -> dict[int, list[Job]]:
         lines = b"".join(store.stream(layout.job_list(batch, first))).splitlines()
         parts[first] = [Job.decode(line) for line in lines]
     if 1 not in parts:
+        if is_deleted(store, batch):
+            raise MissingError(
+                f"the batch {batch} is partly deleted; run `tracefleet delete {batch}`"
+            )
         raise DamagedError(f"the store has lost the job list of the batch {batch}")
     return parts
 
@@ -71,15 +86,17 @@ def resolve(store: Store, reference: str) -> str:
     """A batch's id, from the id, a unique start of it, a name (its newest batch) or `NAME~N`."""
     if re.fullmatch(ids.BATCH, reference) and store.exists(layout.manifest(reference)):
         return reference
-    if entries := store.list(layout.named(reference)):
-        return max(entries).rpartition("-")[2]
+    if named := store.list(layout.named(reference)):
+        return max(named).rpartition("-")[2]
     earlier = re.fullmatch(r"(.+)~([0-9]{1,9})", reference, re.DOTALL)
-    if earlier and (entries := store.list(layout.named(earlier[1]))):
-        if (back := int(earlier[2])) >= len(entries):
+    if earlier and (named := store.list(layout.named(earlier[1]))):
+        if (back := int(earlier[2])) >= len(named):
             raise MissingError(
-                f"there is no {reference!r}: the oldest batch of that name is ~{len(entries) - 1}"
+                f"there is no {reference!r}: the oldest batch of that name is ~{len(named) - 1}"
             )
-        return sorted(entries)[-1 - back].rpartition("-")[2]
+        return sorted(named)[-1 - back].rpartition("-")[2]
+    if re.fullmatch(ids.BATCH, reference) and is_deleted(store, reference):
+        raise MissingError(f"the batch {reference} was deleted")
     found = batch_ids(store, reference) if re.fullmatch(r"[0-9a-f]{1,12}", reference) else []
     if len(found) > 1:
         raise InputError(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracefleet_shared.chunks import file_chunks
@@ -93,3 +93,7 @@ class FileStore(Store):
     def delete(self, key: str) -> None:
         with self._reaching():
             self._path(key).unlink(missing_ok=True)
+        # A bucket has no empty folders. The top ones stay, since every batch writes to them.
+        with suppress(OSError):
+            for folder in self._path(key).parents[: max(key.count("/") - 1, 0)]:
+                folder.rmdir()

@@ -1,7 +1,7 @@
 """The store's keys. They are made of ids and digests only, never of users' text."""
 
 import hashlib
-from datetime import datetime
+from datetime import UTC, datetime
 
 from tracefleet_shared import ids
 from tracefleet_shared.spec import inputs
@@ -9,6 +9,9 @@ from tracefleet_shared.spec.syntax.fields import composed
 
 BATCHES = "batches/"
 BUNDLES = "bundles/"
+INPUTS = "inputs/"
+NAMES = "names/"
+_TIME = "%Y%m%dT%H%M%S%f"
 
 
 def manifest(batch: str) -> str:
@@ -29,17 +32,41 @@ def stop(batch: str) -> str:
     return f"{job_lists(batch)}stopped.txt"
 
 
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def named(name: str) -> str:
-    return f"names/{hashlib.sha256(composed(name).encode(errors='replace')).hexdigest()[:16]}/"
+    return f"{NAMES}{_short_digest(composed(name))}/"
 
 
 def name_entry(name: str, submitted: datetime, batch: str) -> str:
     """The last key under a name is its newest batch."""
-    return f"{named(name)}{submitted:%Y%m%dT%H%M%S%f}-{batch}"
+    return f"{named(name)}{submitted:{_TIME}}-{batch}"
+
+
+def entry_of(key: str) -> tuple[datetime, str] | None:
+    """The time and the batch in a name entry; None for any other key."""
+    time, _, batch = key.rpartition("/")[2].partition("-")
+    try:
+        return datetime.strptime(time, _TIME).replace(tzinfo=UTC), batch
+    except ValueError:
+        return None
+
+
+def deleted(batch: str) -> str:
+    """All that is left of a deleted batch. It tells a deletion from a loss, which is mended."""
+    return f"deleted/{_short_digest(batch)}"
+
+
+def contents(batch: str) -> list[str]:
+    """The prefixes of all that a batch owns, but for its manifest and its name entry."""
+    folders = (f"{folder}/{batch}/" for folder in ("reports", "history"))
+    return [job_lists(batch), index(batch), verdicts(batch), bundles(batch), *folders]
 
 
 def input_archive(digest: str) -> str:
-    return f"inputs/{inputs.file_name(digest)}"
+    return f"{INPUTS}{inputs.file_name(digest)}"
 
 
 def bundles(batch: str) -> str:

@@ -204,11 +204,16 @@ function op.close(batch)
   return 1
 end
 
+function op.drop(batch)
+  op.close(batch)
+  if call('SISMEMBER', 'tf:open', batch) == 1 then return 0 end
+  call('UNLINK', batch_key(batch), batch_key(batch, 'jobs'), batch_key(batch, 'rows'), batch_key(batch, 'parts'))
+  call('ZREM', 'tf:closed', batch)
+  return 1
+end
+
 function op.expire(seconds)
   local old = call('ZRANGEBYSCORE', 'tf:closed', '-inf', whole(now - seconds * 1000), 'LIMIT', 0, 50)
-  for _, batch in ipairs(old) do
-    call('UNLINK', batch_key(batch), batch_key(batch, 'jobs'), batch_key(batch, 'rows'), batch_key(batch, 'parts'))
-    call('ZREM', 'tf:closed', batch)
-  end
+  for _, batch in ipairs(old) do op.drop(batch) end
   return old
 end

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tracefleet_shared.store import Store, runs
+from tracefleet_shared import ids
+from tracefleet_shared.store import Store, batches, runs
 from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.engine.sealing.removal import remove_tree
 
@@ -36,12 +37,23 @@ def make_room(outbox: Outbox, store: Store, short: Callable[[], object]) -> None
         archive.unlink(missing_ok=True)
 
 
+def prune_if_deleted(outbox: Outbox, store: Store, run: str, path: Path) -> bool:
+    """For a run that the store lacks: remove it if its batch was deleted, and say so."""
+    if deleted := batches.is_deleted(store, ids.job_of(run)[0]):
+        _remove(outbox, run, path)
+    return deleted
+
+
 def _prune(outbox: Outbox, store: Store, run: str, path: Path) -> bool:
     if path.is_dir() and not runs.is_stored(store, run):
-        return False
+        return prune_if_deleted(outbox, store, run, path)
+    _remove(outbox, run, path)
+    return True
+
+
+def _remove(outbox: Outbox, run: str, path: Path) -> None:
     remove_tree(path)
     outbox.drop(run)
-    return True
 
 
 def _inputs(outbox: Outbox, before: float) -> list[Path]:

@@ -147,7 +147,8 @@ class Shipper:
 
     def _ship_lost(self, give_way: Callable[[], None]) -> None:
         for run, path in reversed(self._outbox.shipped().items()):
-            if not runs.is_stored(self._store, run):
+            lacking = not runs.is_stored(self._store, run)
+            if lacking and not retention.prune_if_deleted(self._outbox, self._store, run, path):
                 self._ledger.record_again([run])
                 self._ship_again(run, path)
             give_way()

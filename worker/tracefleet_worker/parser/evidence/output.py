@@ -28,7 +28,7 @@ class Output:
     stream_runs: list[StreamRun] = field(default_factory=list)
     # What matched `analysis.validation`.
     validation: str | None = None
-    # Why the search for a validation could not be finished.
+    # Why the output cannot be trusted: it was not read whole, or reports a fatal error.
     fault: str | None = None
 
 

@@ -37,7 +37,7 @@ def sides(before, after, **fields):
     ]
 
 
-def documents(rows, name="test", batch=None, declared=None):
+def documents(rows, name="test", batch=None, declared=None, labels=None):
     """A manifest, jobs and verdicts; a row with `state="pending"` gets no verdict."""
     manifest = Manifest(
         batch=batch or ids.new_batch(),
@@ -45,6 +45,7 @@ def documents(rows, name="test", batch=None, declared=None):
         operator="ada",
         submitted=_START + timedelta(minutes=next(_minutes)),
         jobs=len(rows),
+        labels=labels or {},
         template=Template(name="template", source="t.toml", body={}, params=declared or {}),
     )
     jobs, verdicts = [], []

@@ -161,6 +161,10 @@ def setting_text(setting: Mapping[str, Scalar | None]) -> str:
     return " ".join(f"{name}={spelled(value)}" for name, value in setting.items())
 
 
+def labels_text(labels: Mapping[str, str]) -> str:
+    return shortened(" ".join(f"{key}={shortened(text, 40)}" for key, text in labels.items()), 100)
+
+
 def number_text(value: float | None) -> str:
     """About four significant digits."""
     if value is None:

@@ -42,6 +42,7 @@ class BatchStatus:
     job: JobStatus | None = None
     # Of a batch that repeats until it is clear: why it goes on, or why it stopped.
     growth: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def ended(self) -> int:
@@ -92,6 +93,7 @@ def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
         waiting=[*dict.fromkeys(filter(None, waiting))][:10],
         growth=row.growth
         or ("more repeats follow if these are not clear" if row.growing else None),
+        labels=view.manifests[row.batch].labels if row.batch in view.manifests else {},
     )
 
 

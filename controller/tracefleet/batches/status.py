@@ -89,6 +89,7 @@ def _stored_status(connections: Connections, batch: str) -> BatchStatus:
         replaced=len(replaced(listed, records)),
         waiting=[f"Redis does not know this batch; `tracefleet retry {batch}` queues the rest"]
         * unfinished,
+        labels=manifest.labels,
     )
 
 

@@ -134,16 +134,24 @@ def status(lab: "Lab", batch: str | None, as_json: bool) -> None:
 
 
 def _print_status(found: "list[BatchStatus]") -> None:
+    from tracefleet.answers.summary import labels_text
     from tracefleet.cli.following import activity
     from tracefleet.cli.tables.plain import print_table
 
     if not found:
         console.note("The queue is empty.")
         return
+    labelled = any(s.labels for s in found)
     rows = (
-        (s.batch, s.name, s.operator, f"{s.ended}/{s.jobs}", s.good, activity(s)) for s in found
+        (
+            *(s.batch, s.name, s.operator, f"{s.ended}/{s.jobs}", s.good),
+            *[labels_text(s.labels)] * labelled,
+            activity(s),
+        )
+        for s in found
     )
-    print_table(("batch", "name", "operator", "ended", "good", "now"), rows, right=(3, 4))
+    header = ("batch", "name", "operator", "ended", "good", *["labels"] * labelled, "now")
+    print_table(header, rows, right=(3, 4))
     for reason in found[0].waiting[1:] if len(found) == 1 else ():
         console.say(f"also waiting: {reason}")
     for entry in found:

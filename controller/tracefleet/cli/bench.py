@@ -52,7 +52,7 @@ def bench(
         with showing_progress() as show:
             comparison = lab.bench(*commands, **how, on_progress=show)
         all_good = lab.status(comparison.batch).all_good
-    status = show_comparison(comparison, tolerance, as_json)
+    status = show_comparison(comparison, tolerance, "json" if as_json else "table")
     console.note(f"`tracefleet verdicts {comparison.batch}` lists the runs.")
     return status or int(not all_good)
 

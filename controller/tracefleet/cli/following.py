@@ -75,7 +75,7 @@ def follow(lab: Lab, batch: str, timeout: float | None, as_json: bool) -> int:
     if as_json:
         console.say_json(asdict(status))
     elif status.finished and status.jobs <= _LISTED:
-        print_verdicts(lab.verdicts(status.batch))
+        print_verdicts(lab.verdicts(status.batch), status.labels)
     elif status.finished:
         listing = f"`tracefleet verdicts {status.batch}` lists them"
         console.say(f"{status.good:,} of {status.jobs:,} jobs are good; {listing}")

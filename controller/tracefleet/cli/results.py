@@ -52,7 +52,22 @@ gate_option = click.option(
 )
 
 
+format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "markdown"]),
+    help="Markdown suits a pull request or a job's summary.",
+)
+
+
+def _chosen_format(form: str | None, as_json: bool) -> str:
+    if as_json and form not in (None, "json"):
+        raise InputError(f"--json and --format {form} ask for different things")
+    return "json" if as_json else form or "table"
+
+
 def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
+    from tracefleet.answers.summary import labels_text
     from tracefleet.cli.tables.plain import print_table
 
     # One more tells whether the list is cut.
@@ -65,15 +80,17 @@ def _print_batches(lab: "Lab", limit: int | None, as_json: bool) -> None:
     elif not found:
         console.note("The store has no batch yet; `tracefleet submit` queues one.")
     else:
-        header = ("batch", "name", "operator", "submitted (UTC)", "jobs", "good", "pending", "")
+        header = ("batch", "name", "operator", "submitted (UTC)", "jobs", "good", "pending")
+        labelled = any(b.labels for b in found)
         rows = (
             (
                 *(b.batch, b.name, b.operator, b.submitted and f"{b.submitted:%Y-%m-%d %H:%M}"),
-                *(b.jobs, b.good, b.pending, b.problem or "simulated" * b.simulated),
+                *(b.jobs, b.good, b.pending, *[labels_text(b.labels)] * labelled),
+                b.problem or "simulated" * b.simulated,
             )
             for b in found
         )
-        print_table(header, rows, right=(4, 5, 6))
+        print_table((*header, *["labels"] * labelled, ""), rows, right=(4, 5, 6))
     if len(listed) > len(found):
         console.note(f"These are the newest {limit}; `tracefleet batches --all` lists all.")
 
@@ -120,9 +137,7 @@ def verdicts(
     from tracefleet.results.export import FORMATS, as_junit
     from tracefleet.results.selection import parameter_filter
 
-    if as_json and form not in (None, "json"):
-        raise InputError(f"--json and --format {form} ask for different things")
-    form = "json" if as_json else form or "table"
+    form = _chosen_format(form, as_json)
     if batch is None:
         if form not in ("table", "json") or param or metric or any(filters.values()):
             raise InputError("name a batch; `tracefleet batches` lists them")
@@ -138,7 +153,7 @@ def verdicts(
             yield verdict
 
     if form == "table":
-        print_verdicts(noted(), metric)
+        print_verdicts(noted(), manifest.labels, metric)
     else:
         pieces = (
             as_junit(noted(), manifest.name, jobs) if form == "junit" else FORMATS[form](noted())
@@ -212,27 +227,38 @@ def audit(lab: "Lab", what: str | None, as_json: bool) -> int:
 @gate_option
 @click.option("--require-clear", is_flag=True, help="Exit 1 too if such a loss is not ruled out.")
 @click.option("--profile", is_flag=True, help="Also rank the functions that gained or lost time.")
+@format_option
 @console.json_option
 @with_lab
 def compare(
-    lab: "Lab", batch: str, tolerance: float | None, require_clear: bool, as_json: bool, **how: Any
+    lab: "Lab",
+    batch: str,
+    tolerance: float | None,
+    require_clear: bool,
+    form: str | None,
+    as_json: bool,
+    **how: Any,
 ) -> int:
     """Tell what a parameter changes, or what changed since another batch."""
+    form = _chosen_format(form, as_json)
     comparison = lab.compare(batch, **how)
     if require_clear and tolerance is None and (tolerance := comparison.within) is None:
         raise InputError("--require-clear needs a margin, such as --fail-on-regression 2%")
-    return show_comparison(comparison, tolerance, as_json, require_clear)
+    return show_comparison(comparison, tolerance, form, require_clear)
 
 
 def show_comparison(
-    comparison: "Comparison", tolerance: float | None, as_json: bool, require_clear: bool = False
+    comparison: "Comparison", tolerance: float | None, form: str, require_clear: bool = False
 ) -> int:
     """Print a comparison, and return the exit status."""
     from tracefleet.cli.tables.comparison import print_comparison
+    from tracefleet.report.comparison import as_markdown
 
     gate = None if tolerance is None else comparison.gate(tolerance, require_clear=require_clear)
-    if as_json:
+    if form == "json":
         console.say_json(asdict(comparison) | {"gate": gate and asdict(gate)})
+    elif form == "markdown":
+        click.echo(as_markdown(comparison, gate).encode())
     else:
         print_comparison(comparison, gate)
     return 0 if comparison.measured and (gate is None or gate.passed) else 1
@@ -275,4 +301,33 @@ def report(
         console.note(f"Wrote {output}")
 
 
-COMMANDS = [verdicts, batches, compare, report, fetch, audit]
+@click.command()
+@click.argument("name")
+@click.option("--metric", "metrics", multiple=True, metavar="GLOB", help="Only these metrics.")
+@format_option
+@console.json_option
+@with_lab
+def history(
+    lab: "Lab", name: str, metrics: tuple[str, ...], form: str | None, as_json: bool
+) -> int:
+    """Tell what changed over the batches of one name, and when.
+
+    Exits 1 if they measured nothing.
+    """
+    from pydantic_core import to_json
+
+    from tracefleet.cli.tables.history import print_history
+    from tracefleet.report.history import as_markdown
+
+    form = _chosen_format(form, as_json)
+    found = lab.history(name, metrics=metrics)
+    if form == "json":
+        click.echo(to_json(found, indent=2, inf_nan_mode="null"))
+    elif form == "markdown":
+        click.echo(as_markdown(found).encode())
+    else:
+        print_history(found)
+    return 0 if found.series else 1
+
+
+COMMANDS = [verdicts, batches, compare, history, report, fetch, audit]

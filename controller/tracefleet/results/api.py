@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from tracefleet.answers.compare import sides
 from tracefleet.answers.compare.comparison import Comparison
+from tracefleet.answers.history.model import History
 from tracefleet.answers.profile_diff.changes import ProfiledComparison
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.answers.summary import Summary
 from tracefleet.connections import Connections
-from tracefleet.results import bundles, catalogue, records, snapshots
+from tracefleet.results import bundles, catalogue, history, records, snapshots
 from tracefleet.results.bundles import Checked
 from tracefleet.results.catalogue import StoredBatch
 from tracefleet.results.export import rows_of
@@ -164,6 +165,11 @@ class Results:
             return comparison
         ranking = blame.ranking(self._connections.store, found, confidence)
         return blame.with_functions(comparison, ranking)
+
+    def history(self, name: str, *, metrics: Collection[str] = ()) -> History:
+        """Each metric and case over the batches called `name`, and where it changed."""
+        names = [metrics] if isinstance(metrics, str) else metrics
+        return history.read(self._connections.store, name, names)
 
     def _snapshot(self, batch: str) -> Snapshot:
         store = self._connections.store

@@ -2,15 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from tracefleet.batches.closing import settle_step
 from tracefleet.connections import Connections
+from tracefleet.results import history
 from tracefleet.results.records import refresh_index
 from tracefleet_shared import logs
 from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.queue import policy
+from tracefleet_shared.queue.bookmark import Closed, closed_after
 from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.messages import PARSER_QUEUE
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
@@ -21,6 +23,9 @@ PERIOD = 0.5
 _INDEX_STEP = 500
 # A ping that comes this much later than usual means that Redis, or this process, stood still.
 _STALL_SECONDS = 1.0
+_LONGEST_PAUSE = 30.0
+
+Step = Callable[[], bool | None]
 
 
 class Contact:
@@ -51,14 +56,22 @@ class Reconciler:
         self._contact = Contact()
         self._woken: dict[str, float] = {}
         self._indexed: dict[str, int] = {}
+        self._cached = Closed(0, "")
         self._damaged: set[str] = set()
         self.failovers = 0
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, errands: Mapping[str, Step] | None = None) -> None:
+        """`errands` are further steps by activity, which are tried less often while they fail."""
         # A thread each, since a slow store or a long pass must not hold up a failover.
         beside = {"reaching Redis": self._ping, "recording": self._settle, "indexing": self._index}
         for activity, step in beside.items():
             threading.Thread(target=_repeat, args=(step, activity, stop), daemon=True).start()
+        for activity, errand in {
+            "caching histories": self._cache_histories,
+            **(errands or {}),
+        }.items():
+            slowly = (errand, activity, stop, _LONGEST_PAUSE)
+            threading.Thread(target=_repeat, args=slowly, daemon=True).start()
         _repeat(self._watch, "reconciling", stop)
 
     @contextmanager
@@ -137,6 +150,13 @@ class Reconciler:
                 refresh_index(self._connections.store, row.batch)
                 self._indexed[row.batch] = recorded
 
+    def _cache_histories(self) -> None:
+        ledger = self._connections.ledger
+        if closed := closed_after(ledger.connection, self._cached):
+            for name in {row.name for row in ledger.batches([one.batch for one in closed])}:
+                history.refresh(self._connections.store, name)
+            self._cached = closed[-1]
+
     def _settle(self) -> bool:
         ledger, more = self._connections.ledger, False
         batches = ledger.open_batches()
@@ -152,12 +172,12 @@ class Reconciler:
         return more
 
 
-def _repeat(step: Callable[[], bool | None], activity: str, stop: threading.Event) -> None:
+def _repeat(step: Step, activity: str, stop: threading.Event, longest: float = PERIOD) -> None:
     """Call `step` every PERIOD, or at once when it returns True, until `stop` is set."""
     # `persist` gives up only once `stop` is set.
     with suppress(Exception):
         while not stop.is_set():
             more = persist(
-                step, activity, on=Exception, until=stop.is_set, longest=PERIOD, sleep=stop.wait
+                step, activity, on=Exception, until=stop.is_set, longest=longest, sleep=stop.wait
             )
             stop.wait(0 if more else PERIOD)

@@ -7,11 +7,13 @@ from tracefleet_shared.text import one_line
 
 # Markup, and what GitHub would make a link of. An underscore inside a word is neither.
 _MARKUP = re.compile(r"[\\`*\[\]|#~$@]|_(?![^\W_])|_(?<![^\W_]_)|:(?=//)|\.(?<=www\.)", re.I)
+# GitHub finds mentions after it has removed the backslash, so a zero-width space follows the `@`.
+_MENTION = re.compile(r"(?<![^\W_]\\)@(?=\w)")
 
 
 def escaped(text: str) -> str:
     text = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return _MARKUP.sub(r"\\\g<0>", text)
+    return _MENTION.sub("@&#8203;", _MARKUP.sub(r"\\\g<0>", text))
 
 
 def table(head: Sequence[str], rows: Iterable[Iterable[str]], numeric: Sequence[int] = ()) -> str:

@@ -10,7 +10,9 @@ from tracefleet_shared.spec.syntax.fields import composed
 BATCHES = "batches/"
 BUNDLES = "bundles/"
 INPUTS = "inputs/"
+JOB_LISTS = "jobs/"
 NAMES = "names/"
+EARLIER_VERDICTS = "history/"
 _TIME = "%Y%m%dT%H%M%S%f"
 
 
@@ -19,7 +21,7 @@ def manifest(batch: str) -> str:
 
 
 def job_lists(batch: str) -> str:
-    return f"jobs/{batch}/"
+    return f"{JOB_LISTS}{batch}/"
 
 
 def job_list(batch: str, first: int) -> str:
@@ -99,7 +101,8 @@ def kept_definitions(batch: str, digest: str) -> str:
 
 
 def earlier_verdict(job: str, content: bytes) -> str:
-    return f"history/{ids.job_of(job)[0]}/{job}/{hashlib.sha256(content).hexdigest()[:16]}.json"
+    digest = hashlib.sha256(content).hexdigest()[:16]
+    return f"{EARLIER_VERDICTS}{ids.job_of(job)[0]}/{job}/{digest}.json"
 
 
 def report(run: str) -> str:
@@ -117,3 +120,8 @@ def profile(run: str) -> str:
 def index(batch: str) -> str:
     """A cache of the batch's verdicts, which may be deleted at any time."""
     return f"indexes/{batch}.jsonl.zst"
+
+
+def history_index(name: str) -> str:
+    """A cache of the medians of a name's batches, which may be deleted at any time."""
+    return f"indexes/{named(name)}medians-1.json.zst"

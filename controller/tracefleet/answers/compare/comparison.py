@@ -205,6 +205,9 @@ class Comparison:
     looks: int = 1
     # A growing batch's margin, as a fraction.
     within: float | None = None
+    # Of the batch, and of the other one if there is one.
+    labels: dict[str, str] = field(default_factory=dict)
+    baseline_labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def _main(self) -> list[Change]:

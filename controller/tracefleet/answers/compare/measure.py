@@ -118,6 +118,8 @@ def compare(
         unfinished=unfinished + growing,
         looks=sides.looks,
         within=sides.within,
+        labels=sides.labels,
+        baseline_labels=sides.baseline_labels,
     )
 
 

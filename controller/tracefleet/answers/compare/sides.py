@@ -42,6 +42,8 @@ class Sides:
     # The margin of a batch that repeats until it is clear, and the batches that still do.
     within: float | None = None
     growing: Sequence[str] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    baseline_labels: dict[str, str] = field(default_factory=dict)
 
 
 def by_setting(jobs: Iterable[Summary], names: Sequence[str]) -> dict[Key, list[Summary]]:
@@ -126,6 +128,7 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
         looks=batch.looks,
         within=batch.manifest.until.within if batch.manifest.until else None,
         growing=[batch.manifest.batch] * batch.growing,
+        labels=batch.manifest.labels,
     )
 
 
@@ -192,4 +195,6 @@ def by_batch(batch: Snapshot, baseline: Snapshot) -> Sides:
         looks=batch.looks + baseline.looks - 1,
         within=new.until.within if new.until else None,
         growing=[one.manifest.batch for one in (baseline, batch) if one.growing],
+        labels=new.labels,
+        baseline_labels=old.labels,
     )

@@ -1,6 +1,6 @@
 """Verdicts as a table for a terminal."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tracefleet.answers.compare.comparison import MANY
 from tracefleet.answers.summary import (
@@ -8,6 +8,7 @@ from tracefleet.answers.summary import (
     Summary,
     chosen_metrics,
     kinds_of,
+    labels_text,
     number_text,
     shortened,
     spelled,
@@ -16,7 +17,7 @@ from tracefleet.answers.summary import (
 from tracefleet.cli.tables.plain import print_table
 from tracefleet_shared import console
 from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, one_line
 
 _BAD = ("failed", "interrupted", "invalid", "unsealed", "unusable", "faulty", "incomplete")
 _COLOURS = {
@@ -51,7 +52,9 @@ def _metric(name: str, unit: str) -> Column:
     return f"{name} ({unit})" if unit else name, lambda s: number_text(s.metrics.get(name))
 
 
-def print_verdicts(verdicts: Iterable[Verdict], metrics: Sequence[str] = ()) -> None:
+def print_verdicts(
+    verdicts: Iterable[Verdict], labels: Mapping[str, str], metrics: Sequence[str] = ()
+) -> None:
     """With the parameters that vary, and with `metrics` or else the first metric."""
     if not (summaries := [Summary.of(verdict) for verdict in verdicts]):
         return
@@ -74,6 +77,8 @@ def print_verdicts(verdicts: Iterable[Verdict], metrics: Sequence[str] = ()) -> 
         columns.append(("notes", _note))
     rows = ([cell(summary) for _, cell in columns] for summary in summaries)
     print_table([title for title, _ in columns], rows, right=numbers, colours=_COLOURS)
+    if labels:
+        console.say(one_line(f"labels: {labels_text(labels)}"))
     if (more := len(chosen if metrics else kinds) - len(shown)) and (metrics or more > MANY):
         hint = "--metric takes globs, and --format csv has all"
         console.note(f"{counted(more, 'more metric')}; {hint}")

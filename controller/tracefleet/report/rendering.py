@@ -1,5 +1,7 @@
 """Renders the controller's templates, with the filters that only they use."""
 
+from urllib.parse import quote
+
 from tracefleet.answers import summary
 from tracefleet_shared.render import pages
 from tracefleet_shared.spec.syntax.units import show_seconds
@@ -11,6 +13,7 @@ pages.environment().filters.update(
     spelled=summary.spelled,
     shortened=summary.shortened,
     seconds=show_seconds,
+    history_link=lambda name: f"/history/{quote(name, safe='')}",
 )
 
 

@@ -57,6 +57,7 @@ class Api:
             Route("/batches/{batch}/verdicts", self.verdicts),
             Route("/batches/{batch}/comparison", self.comparison),
             Route("/batches/{batch}/profile", self.profile),
+            Route("/history/{name:path}", self.history),
             Route("/jobs/{job}", self.job),
         ]
 
@@ -113,6 +114,10 @@ class Api:
             return Response(content, media_type="application/json")
         saved = {"Content-Disposition": f'attachment; filename="{batch}.{_SUFFIXES[form]}"'}
         return Response(content, media_type="application/octet-stream", headers=saved)
+
+    def history(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        return json_response(_now(self._sources.history(name, query.metrics(request))))
 
     def job(self, request: Request) -> Response:
         return json_response(_now(self._sources.job(request.path_params["job"])).verdict)

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tracefleet.connections import Connections
 from tracefleet.web.api import Api, json_response
 from tracefleet.web.cache import Answer
+from tracefleet.web.history import HistoryPages
 from tracefleet.web.pages import Pages, StillReading, page
 from tracefleet.web.sources import Sources
 from tracefleet_shared.errors import InputError, TracefleetError, UnreachableError
@@ -100,6 +101,7 @@ def dashboard(connections: Connections, metrics: Callable[[], bytes], *, loopbac
 
     routes = [
         *Pages(sources).routes(),
+        *HistoryPages(sources).routes(),
         Mount("/api/v1", routes=Api(sources.for_programs()).routes()),
         Mount("/static", StaticFiles(packages=_STATIC)),
         Route("/healthz", health),

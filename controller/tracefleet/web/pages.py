@@ -35,7 +35,7 @@ class StillReading(UnreachableError):
         super().__init__("This is being read from the store. The page fills in by itself.")
 
 
-def _needed(answer: Answer[Value]) -> Value:
+def needed(answer: Answer[Value]) -> Value:
     if answer.value is None:
         raise (answer.error or StillReading()).with_traceback(None)
     return answer.value
@@ -81,13 +81,13 @@ class Pages:
 
     def batches(self, request: Request) -> Response:
         answer = self._sources.listing(number := query.number(request, "page", 1))
-        listing = _needed(answer)
+        listing = needed(answer)
         pages = max(math.ceil(listing.total / BATCHES_A_PAGE), 1)
         return page(request, "batches.html", answer, listing=listing, page=number, pages=pages)
 
     def batch(self, request: Request) -> Response:
         answer = self._sources.batch(request.path_params["batch"])
-        batch, live = _needed(answer), self._sources.live()
+        batch, live = needed(answer), self._sources.live()
         study = self._sources.study(batch.manifest.batch, *query.comparison(request))
         queue = live.value.queue if live.value and not live.error else []
         return page(
@@ -105,7 +105,7 @@ class Pages:
 
     def profile(self, request: Request) -> Response:
         answer = self._sources.batch(request.path_params["batch"])
-        batch = _needed(answer)
+        batch = needed(answer)
         runs = self._sources.runs_of_batch(batch.manifest.batch, query.filters(request))
         shown = self._sources.flame(runs, *query.flame(request))
         return page(
@@ -113,14 +113,14 @@ class Pages:
             "batch_profile.html",
             *(answer, shown),
             batch=batch,
-            shown=_needed(shown),
+            shown=needed(shown),
             cases=cases(batch, request.query_params.getlist("param")),
             formats=FORMATS,
         )
 
     def job(self, request: Request) -> Response:
         answer = self._sources.job(request.path_params["job"])
-        job = _needed(answer)
+        job = needed(answer)
         log = job.log and job.log.decode(errors="backslashreplace").replace("\r\n", "\n")
         words = {name: getattr(job.verdict, name) for name in _FACTS}
         facts = [

@@ -35,6 +35,10 @@ def number(request: Request, name: str, default: int, most: int = 10**9) -> int:
     return int(given)
 
 
+def metrics(request: Request) -> list[str]:
+    return _all(request, "metric")
+
+
 def comparison(request: Request) -> tuple[str | None, str | None, list[str]]:
     asked = request.query_params
     return asked.get("by") or None, asked.get("baseline") or None, _all(request, "metric")

@@ -5,10 +5,11 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from tracefleet.answers.history.model import History
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.connections import Connections
 from tracefleet.report.study import Study, study
-from tracefleet.results import catalogue, records, snapshots
+from tracefleet.results import catalogue, history, records, snapshots
 from tracefleet.results.catalogue import StoredBatch
 from tracefleet.results.selection import Filters, Selection
 from tracefleet.web.cache import PAGE, PROGRAM, Answer, Kept, Shelf
@@ -17,9 +18,11 @@ from tracefleet.web.profiles import Profiles, Runs, Shown, Summed
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.store import MissingError, Store, batches, layout
 
 BATCHES_A_PAGE = 20
+_NAMES = 100
 _STORE = "the store"
 _FILE_LIMIT = 32 << 20
 
@@ -55,6 +58,10 @@ class Sources:
         self._snapshots = Shelf[Snapshot](_STORE, 6, 1)
         self._studies = Shelf[_Studied](_STORE, 16, 1)
         self._jobs = Shelf[JobDetails](_STORE, 64, 1)
+        self._names = Kept[list[tuple[int, Manifest]]](
+            _STORE, lambda _: history.names(self._store, _NAMES), 5
+        )
+        self._histories = Shelf[History](_STORE, 6, 5)
         self._profiles = Profiles(_STORE)
 
     def for_programs(self) -> "Sources":
@@ -113,6 +120,15 @@ class Sources:
 
         answer = self._studies.at((batch, by, baseline, *metrics), read).get(self._patience)
         return Answer(answer.value.study if answer.value else None, answer.error)
+
+    def names(self) -> Answer[list[tuple[int, Manifest]]]:
+        return self._names.get(self._patience)
+
+    def history(self, name: str, metrics: Sequence[str]) -> Answer[History]:
+        kept = self._histories.at(
+            (name, *metrics), lambda _: history.read(self._store, name, metrics)
+        )
+        return kept.get(self._patience)
 
     def job(self, reference: str) -> Answer[JobDetails]:
         return self._job(reference).get(self._patience)

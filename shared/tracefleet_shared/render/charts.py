@@ -92,6 +92,40 @@ class Steps(NamedTuple):
     levels: list[str]
 
 
+class Spot(NamedTuple):
+    x: float
+    # Counts upwards, as a level's does.
+    y: float
+    style: str
+    title: str
+    link: str
+
+
+class Level(NamedTuple):
+    start: float
+    end: float
+    y: float
+
+
+class Event(NamedTuple):
+    """A line across a plot, with its label above."""
+
+    x: float
+    style: str
+    title: str
+    label: str = ""
+    link: str = ""
+
+
+class Trend(NamedTuple):
+    spots: list[Spot]
+    levels: list[Level]
+    steps: list[Event]
+    marks: list[Event]
+    ticks: list[str]
+    scale: list[str]
+
+
 class Box(NamedTuple):
     """A node of a graph. `x` and `y` are its centre, in pixels."""
 

@@ -22,7 +22,10 @@ _TONES: dict[Tone, tuple[str, ...]] = {
         *("failed", "interrupted", "invalid", "unsealed", "unusable", "faulty", "fail", "fault"),
         *("worse", "abandoned", "lost", "silent", "blocked"),
     ),
-    "warn": ("cancelled", "incomplete", "drained", "reserved", "stopped", "busy", "too few runs"),
+    "warn": (
+        *("cancelled", "incomplete", "drained", "reserved", "stopped", "busy", "too few runs"),
+        "hosts replaced",
+    ),
     "active": ("running", "BUSY", "held", "higher", "lower", "advice"),
 }
 

@@ -24,25 +24,44 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "unreachable": "red"
     "--keep", type=console.Duration(), default="7d", help="How long finished batches stay in Redis."
 )
 @click.option("--create-bucket", is_flag=True, help="Make the store's bucket if it is missing.")
+@click.option(
+    "--webhook-url",
+    envvar="TRACEFLEET_WEBHOOK_URL",
+    metavar="URL",
+    help="Post finished batches and new changes here (TRACEFLEET_WEBHOOK_URL).",
+)
+@click.option(
+    "--webhook-events",
+    envvar="TRACEFLEET_WEBHOOK_EVENTS",
+    type=click.Choice(["batch", "change", "all"]),
+    default="all",
+    help="Post only one kind (TRACEFLEET_WEBHOOK_EVENTS).",
+)
 @console.redis_option
 @console.store_option
 def controller(
     listen: str | None,
     keep: float,
     create_bucket: bool,
+    webhook_url: str | None,
+    webhook_events: str,
     redis_url: str | None,
     store_url: str | None,
 ) -> None:
     """Run the reconciler, and the dashboard when asked for."""
     from tracefleet.connections import Connections
+    from tracefleet.service.announcer import Announcer
     from tracefleet.service.reconciler import Reconciler
+    from tracefleet.service.webhook import Webhook
     from tracefleet_shared import logs
     from tracefleet_shared.settings import Settings
 
     logs.set_up("controller")
+    webhook = Webhook(webhook_url) if webhook_url else None
     connections = Connections(Settings.find(redis_url=redis_url, store_url=store_url))
     connections.check(create_bucket=create_bucket)
     reconciler, stop = Reconciler(connections, keep), console.stop_on(signal.SIGINT, signal.SIGTERM)
+    errands = Announcer(connections, webhook, webhook_events).steps if webhook else {}
     with ExitStack() as stack:
         if listen is not None:
             from tracefleet.service.metrics import LabMetrics
@@ -50,8 +69,8 @@ def controller(
 
             metrics = LabMetrics(connections, reconciler)
             stack.enter_context(serving(connections, listen, metrics.text))
-        logs.info("ready", listen=listen)
-        reconciler.run(stop)
+        logs.info("ready", listen=listen, webhook=webhook and webhook.host)
+        reconciler.run(stop, errands)
 
 
 @click.command()

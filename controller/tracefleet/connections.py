@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tracefleet_shared.settings import Settings
+from tracefleet_shared.signing.signers import Signers
 from tracefleet_shared.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class Connections:
         from tracefleet_shared.queue.messages import Messages
 
         return Messages(self.ledger.connection)
+
+    def signers(self) -> Signers | None:
+        """The hosts' keys as their file has them now, if seals are to be checked."""
+        return Signers(path) if (path := self.settings.signers) else None
 
     def check(self, *, create_bucket: bool) -> None:
         """Fail now if Redis or the store cannot be used."""

@@ -1,6 +1,5 @@
 """`push` and `rerun`: batches that begin with one run."""
 
-import hashlib
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +17,8 @@ from tracefleet_shared.chunks import file_chunks
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence import seal
 from tracefleet_shared.evidence.record import INPUTS, RECORD, RunRecord
+from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.signing import seals
 from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
 from tracefleet_shared.store import Store, batches, layout, runs
@@ -63,9 +64,13 @@ def push(connections: Connections, path: Path) -> Submission:
         raise InputError(f"{path / RECORD}: {record.run!r} is not a run's id")
     if record.warmup:
         raise InputError(f"{path} is a warm-up, which cannot be a job's result")
+    signature = seals.read_beside(path)
+    # A marker is never replaced, so a signature could not be added later.
+    if signers := connections.signers():
+        seals.check(signers, signature, path, record, Verdict(run=record.run))
     _store_inputs(connections.store, record, path)
     if not record.job:
-        return _push_alone(connections, path, record, record.run, digest)
+        return _push_alone(connections, path, record, record.run, digest, signature)
     batch, number = ids.job_of(record.run)
     if connections.ledger.batch(batch) and not connections.store.exists(layout.manifest(batch)):
         restore_lost(connections)
@@ -73,7 +78,7 @@ def push(connections: Connections, path: Path) -> Submission:
     if connections.store.exists(layout.manifest(batch)) and (
         stored or connections.ledger.jobs(batch, [number])
     ):
-        runs.upload(connections.store, path, record.run, record.host, digest)
+        runs.upload(connections.store, path, record.run, record.host, digest, signature=signature)
         judged = stored and stored.verdict.integrity == "valid"
         if queued := not judged and connections.ledger.pushed(record.run):
             connections.messages.parse(ids.job(batch, number))
@@ -81,22 +86,22 @@ def push(connections: Connections, path: Path) -> Submission:
             batch, batches.read_manifest(connections.store, batch).name, 1, int(queued)
         )
     # Its batch is known nowhere.
-    return _push_alone(connections, path, record, _in_another_batch(record.run), digest)
-
-
-def _in_another_batch(run: str) -> str:
-    """The id follows from the run's, so a second push adds nothing."""
-    return f"{ids.job(hashlib.sha256(run.encode()).hexdigest()[:12], 1)}.{run[-8:]}"
+    return _push_alone(connections, path, record, ids.run_alone(record.run), digest, signature)
 
 
 def _push_alone(
-    connections: Connections, path: Path, record: RunRecord, run: str, digest: str
+    connections: Connections,
+    path: Path,
+    record: RunRecord,
+    run: str,
+    digest: str,
+    signature: str | None,
 ) -> Submission:
     while batches.is_deleted(connections.store, ids.job_of(run)[0]):
-        run = _in_another_batch(run)
+        run = ids.run_alone(run)
     manifest, job = _batch_of_one(ids.job_of(run)[0], record.operator, record)
     name, job_id = manifest.name, ids.job(manifest.batch, 1)
-    runs.upload(connections.store, path, run, record.host, digest)
+    runs.upload(connections.store, path, run, record.host, digest, signature=signature)
     if connections.store.exists(layout.verdict(job_id)):
         return Submission(manifest.batch, name, 1, 0)
     submission.store_and_admit(connections, manifest, [job], for_hosts=False)

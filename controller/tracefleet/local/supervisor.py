@@ -64,6 +64,8 @@ class Supervisor:
         self._recipe, self._folder, self._stop = recipe, recipe.folder, stop
         self._members: list[Member] = []
         self._env = {k: v for k, v in os.environ.items() if not k.startswith("TRACEFLEET_")}
+        # The user's file is for another lab, whose signers would refuse this one's runs.
+        self._env["TRACEFLEET_CONFIG"] = os.devnull
         # One for all of this user's local labs, so that no two of their windows overlap.
         self._lease_lock = local_home() / "lease.lock"
 

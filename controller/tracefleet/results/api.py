@@ -115,13 +115,16 @@ class Results:
         A run appears whole or not at all, and nothing is overwritten. `all_attempts` adds the
         runs that were sealed but not accepted.
         """
-        return bundles.fetch(self._connections.store, what, Path(folder), all_attempts, on_progress)
+        store, signers = self._connections.store, self._connections.signers()
+        return bundles.fetch(store, signers, what, Path(folder), all_attempts, on_progress)
 
     def audit(
         self, what: str | None = None, *, on_progress: Callable[[int, int], object] | None = None
     ) -> list[Checked]:
         """Hash the bundles of a batch, a job, a run or the whole store again."""
-        return bundles.audit(self._connections.store, what, on_progress)
+        return bundles.audit(
+            self._connections.store, self._connections.signers(), what, on_progress
+        )
 
     @overload
     def compare(

@@ -44,6 +44,8 @@ class Commit(Document):
     host: str
     seal: str
     unpacked_bytes: int
+    # The host's, of SHA256SUMS.
+    signature: str | None = None
 
 
 class Allowance:

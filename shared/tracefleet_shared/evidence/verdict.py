@@ -138,6 +138,8 @@ class Verdict(Document):
     versions: dict[str, str] = {}
 
     seal: str | None = None
+    # The host whose signature of the seal the parser checked. None if it checked none.
+    signed_by: str | None = None
     bundle: str | None = None
     # The length of the run's log, of which the store keeps the tail.
     log_bytes: int | None = None

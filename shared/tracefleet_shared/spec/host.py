@@ -162,6 +162,8 @@ class HostConfig(Spec):
     # Hosts and parsers on one machine name the same file, and so share one measured window.
     lease_lock: AbsolutePath | None = None
     run_as: str | None = None
+    # The OpenSSH private key that signs this host's seals.
+    signing_key: AbsolutePath | None = None
     lease_ttl: Annotated[Duration, Field(ge=1)] = 60.0
     env: Env = {}
     # The perf program; "" leaves the collectors to procfs.

@@ -16,9 +16,19 @@ Pace = Callable[[Iterable[bytes]], Iterable[bytes]]
 _MARKER_LIMIT = 1 << 20
 
 
-def upload(store: Store, path: Path, run: str, host: str, digest: str, pace: Pace = iter) -> None:
+def upload(
+    store: Store,
+    path: Path,
+    run: str,
+    host: str,
+    digest: str,
+    pace: Pace = iter,
+    *,
+    signature: str | None = None,
+) -> None:
     """Safe to repeat. A DamagedError means that the store has other content under this run."""
-    commit = Commit(run=run, host=host, seal=digest, unpacked_bytes=bundle.unpacked_size(path))
+    size = bundle.unpacked_size(path)
+    commit = Commit(run=run, host=host, seal=digest, unpacked_bytes=size, signature=signature)
     if not store.create(layout.bundle(run), pace(bundle.pack(path))):
         with tempfile.TemporaryDirectory(prefix=".tracefleet-", dir=path.parent) as copy:
             bundle.unpack(pace(store.stream(layout.bundle(run))), Path(copy), commit.unpacked_bytes)

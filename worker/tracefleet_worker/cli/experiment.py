@@ -101,8 +101,23 @@ def _run_and_judge(host: "Host", request: "Request", wait: bool, as_json: bool) 
     with ExitStack() as quiet:
         with suppress(RunEnded):
             quiet.enter_context(host.state.window.closed(host.loop.lock))
+        if key := host.config.signing_key:
+            _sign(key, made.path, made.seal)
         status = _judge(made.path, as_json, seal=made.seal, write=True)
     return BusyError.exit_status if made.record.outcome.cause == Cause.TOOL_BUSY else status
+
+
+def _sign(key: Path, run: Path, seal: str) -> None:
+    from tracefleet_shared.durable import write_file
+    from tracefleet_shared.signing import seals
+    from tracefleet_shared.signing.keys import SigningKey
+
+    try:
+        if signature := seals.sign(SigningKey(key), run, seal):
+            write_file(seals.path_beside(run), [signature.encode()])
+    except (InputError, OSError) as error:
+        # Only the worker's user can read the key, and others may work by hand too.
+        console.note(f"warning: the run is not signed: {error}")
 
 
 def _leave_when_stopped(host: "Host", run: Path) -> None:

@@ -84,15 +84,19 @@ def parser(
     """Judge the lab's bundles and write their verdicts to the store."""
     from tracefleet_shared import logs
     from tracefleet_shared.settings import Settings
+    from tracefleet_shared.signing.signers import Signers
     from tracefleet_worker.parser.pool.service import Pool
     from tracefleet_worker.window import Window
 
     settings = Settings.find(redis_url=redis_url, store_url=store_url)
     if lease_lock and not lease_lock.parent.is_dir():
         raise InputError(f"--lease-lock: {lease_lock.parent} is not a folder")
+    if settings.signers:
+        Signers(settings.signers)
     logs.set_up("parser")
     window = Window(lease_lock) if lease_lock else None
-    Pool(settings.need_redis(), settings.need_store(), window, cpu_limit).serve(concurrency)
+    urls = settings.need_redis(), settings.need_store()
+    Pool(*urls, window, cpu_limit, settings.signers).serve(concurrency)
 
 
 @worker.command()

@@ -13,6 +13,8 @@ from tracefleet_shared.evidence.seal import SEAL, digest_of
 from tracefleet_shared.queue.host_ledger import HostLedger
 from tracefleet_shared.queue.messages import Messages
 from tracefleet_shared.retry import persist
+from tracefleet_shared.signing import seals
+from tracefleet_shared.signing.keys import SigningKey
 from tracefleet_shared.store import Store, runs
 from tracefleet_worker.host.agent import retention
 from tracefleet_worker.host.agent.outbox import Outbox
@@ -46,6 +48,7 @@ class Shipper:
     ) -> None:
         self._host, self._outbox, self._store = host, outbox, store
         self._ledger, self._messages, self._on_trouble = ledger, messages, on_trouble
+        self._key = SigningKey(path) if (path := host.config.signing_key) else None
         self._parcels: deque[Parcel] = deque()
         # Those among the parcels that were shipped before.
         self._again: set[str] = set()
@@ -110,9 +113,16 @@ class Shipper:
                 self._outbox.drop(run)
                 return
             intact = True
+            signature = seals.sign(self._key, parcel.path, parcel.seal) if self._key else None
             try:
                 runs.upload(
-                    self._store, parcel.path, run, name, parcel.seal, lambda c: paced(c, give_way)
+                    self._store,
+                    parcel.path,
+                    run,
+                    name,
+                    parcel.seal,
+                    lambda c: paced(c, give_way),
+                    signature=signature,
                 )
             except InputError as error:
                 # The parser will find what the store has invalid; this copy is never pruned.

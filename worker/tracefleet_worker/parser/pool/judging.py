@@ -6,14 +6,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tracefleet_shared import ids
-from tracefleet_shared.errors import InputError
+from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.evidence.log import TAIL_BYTES, log_size, read_log
 from tracefleet_shared.evidence.verdict import DefinedBy, Verdict
+from tracefleet_shared.signing import seals
+from tracefleet_shared.signing.signers import Signers
 from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.store import RefusedError, Store, layout, runs
 from tracefleet_shared.store.definitions import read_definitions
 from tracefleet_shared.store.profiles import write_profile
 from tracefleet_shared.stored import NewerFormatError
+from tracefleet_worker.parser.files import read_record
 from tracefleet_worker.parser.pool import scratch
 from tracefleet_worker.parser.profile.cutting import for_storing
 from tracefleet_worker.parser.profile.request import ProfileRequest
@@ -51,16 +54,16 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
+def judge(store: Store, given: Verdict, cpu_limit: float, signers: Path | None = None) -> Verdict:
     """Qualify the bundle of `given.run` against `given.seal`, by its batch's definitions.
 
     An UnreachableError or an OSError is a fault of the store or this machine, not of the bundle.
     """
-    run = given.run or ""
+    run, trusted = given.run or "", _signers(signers) if signers else None
     try:
         definitions = _definitions(store, run)
         with scratch.scratch_folder() as folder, _cpu_limit(cpu_limit):
-            qualification = _qualify(store, run, given.seal, folder, definitions, cpu_limit)
+            qualification = _qualify(store, given, trusted, folder, definitions, cpu_limit)
             size = log_size(folder)
             tail = read_log(folder, max(size - TAIL_BYTES, 0), TAIL_BYTES)
     except _TimeIsUp:
@@ -77,7 +80,17 @@ def judge(store: Store, given: Verdict, cpu_limit: float) -> Verdict:
     if qualification.profile:
         write_profile(store, run, for_storing(qualification.profile))
     known = {name: getattr(given, name) for name in _GIVEN}
+    if trusted and qualification.verdict.integrity == "valid":
+        known["signed_by"] = qualification.verdict.host
     return qualification.verdict.model_copy(update=known | {"log_bytes": size})
+
+
+def _signers(path: Path) -> Signers:
+    try:
+        return Signers(path)
+    except InputError as error:
+        # This says nothing of the run, so its job waits until the file is mended.
+        raise UnreachableError(f"the parser's signers cannot be read: {error}") from error
 
 
 def _definitions(store: Store, job_or_run: str) -> Definitions:
@@ -89,16 +102,19 @@ def _definitions(store: Store, job_or_run: str) -> Definitions:
 
 def _qualify(
     store: Store,
-    run: str,
-    seal: str | None,
+    given: Verdict,
+    signers: Signers | None,
     folder: Path,
     definitions: Definitions,
     cpu_limit: float,
 ) -> Qualification:
-    problem = None
+    problem, seal = None, given.seal
     try:
-        if runs.download(store, run, folder).seal != seal:
+        commit = runs.download(store, given.run or "", folder)
+        if commit.seal != seal:
             problem = "the commit marker names another seal than the host reported"
+        elif signers:
+            seals.check(signers, commit.signature, folder, read_record(folder), given)
     except NewerFormatError:
         raise
     except InputError as error:
@@ -111,11 +127,11 @@ def _qualify(
         raise UnfitError(f"the batch's definitions do not fit this run: {error}") from error
 
 
-def judge_again(store: Store, job: str, cpu_limit: float) -> Verdict:
+def judge_again(store: Store, job: str, cpu_limit: float, signers: Path | None) -> Verdict:
     """Replace a job's verdict with a fresh one."""
     while True:
         stored = store.get(key := layout.verdict(job)) or b""
-        verdict = judge(store, Verdict.decode(stored, key), cpu_limit)
+        verdict = judge(store, Verdict.decode(stored, key), cpu_limit, signers)
         supersede(store, job, stored, verdict)
         if not is_outdated(store, job, verdict):
             return verdict

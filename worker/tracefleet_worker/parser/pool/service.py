@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 
 from celery.exceptions import WorkerShutdown
 
@@ -52,9 +53,14 @@ def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
 
 class Pool:
     def __init__(
-        self, redis_url: str, store_url: str, window: Window | None, cpu_limit: float
+        self,
+        redis_url: str,
+        store_url: str,
+        window: Window | None,
+        cpu_limit: float,
+        signers: Path | None = None,
     ) -> None:
-        self._cpu_limit = cpu_limit
+        self._cpu_limit, self._signers = cpu_limit, signers
         self._ledger = ParserLedger(Connection(redis_url))
         self._store_url, self._window = store_url, window
         self._busy = self._stopping = False
@@ -155,14 +161,14 @@ class Pool:
             cause = row.trouble or f"{_MOST_PARSES} parsers died on its bundle"
             return given.model_copy(update={"reason": f"{cause}; `reparse` tries again"})
         try:
-            return judging.judge(self._store, given, self._cpu_limit)
+            return judging.judge(self._store, given, self._cpu_limit, self._signers)
         except UnfitError as error:
             return given.model_copy(update={"reason": str(error)})
 
     def _up_to_date(self, job: str, verdict: Verdict) -> Verdict:
         try:
             if judging.is_outdated(self._store, job, verdict):
-                return judging.judge_again(self._store, job, self._cpu_limit)
+                return judging.judge_again(self._store, job, self._cpu_limit, self._signers)
         except (UnfitError, InputError) as error:
             logs.warning("kept a verdict of earlier definitions", job=job, error=error)
         return verdict
@@ -174,7 +180,9 @@ class Pool:
             if not self._ledger.wants_reparse(request, job):
                 return
             try:
-                self._ledger.rejudged(job, judging.judge_again(self._store, job, self._cpu_limit))
+                self._ledger.rejudged(
+                    job, judging.judge_again(self._store, job, self._cpu_limit, self._signers)
+                )
             except (RefusedError, UnreadableError) as error:
                 # A store that answers and still fails this job will go on failing it.
                 self._store.check()

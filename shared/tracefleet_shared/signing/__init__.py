@@ -1,0 +1,1 @@
+"""OpenSSH signatures of seals and batches. Only `sshsig` loads the cryptography library."""

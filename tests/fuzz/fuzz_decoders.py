@@ -22,11 +22,13 @@ import zstandard
 with atheris.instrument_imports(include=["tracefleet_worker", "tracefleet_shared"]):
     from tracefleet_shared.errors import InputError
     from tracefleet_shared.evidence import bundle
+    from tracefleet_shared.evidence.symbols import SealedSymbols
     from tracefleet_shared.stored import DamagedError
     from tracefleet_worker.parser.decoders import packets, stream  # noqa: F401
     from tracefleet_worker.parser.decoders.perf_data import decoder as perf_data  # noqa: F401
     from tracefleet_worker.parser.decoders.perf_stat import decoder as perf_stat  # noqa: F401
     from tracefleet_worker.parser.inspection import inspect
+    from tracefleet_worker.parser.profile.symbols import Symbols
 
 from tests.parser.perf_files import ID, USUAL, PerfFile
 from tests.parser.runs import counters, packet_file, trace_rows
@@ -54,6 +56,26 @@ def unpack(data, scratch):
         bundle.unpack([chunk], scratch / "run", 1 << 20)
     assert [path.name for path in scratch.iterdir()] == ["run"]
     shutil.rmtree(scratch / "run")
+
+
+def symbols(data, _):
+    """The input is plain JSON, or else packed as it is in a run."""
+    packed = data if data.startswith(zstandard.FRAME_HEADER) else zstandard.compress(data)
+    with suppress(InputError):
+        sealed = SealedSymbols.unpack(packed, "symbols")
+        found = Symbols(sealed)
+        for entry in sealed.modules:
+            found.why_unnamed(entry.module).encode()
+            for first, last, _ in entry.spans:
+                for offset in (first - 1, first, last, last + 1):
+                    (found.name(entry.module, offset) or "").encode()
+
+
+def symbol_seeds():
+    for kind, name in (("jit", "JS:*f a.js:1"), ("kernel", "read"), ("file", "_ZN1a1bIiEEvT_")):
+        entry = {"module": [kind, "/a", "ab", 1, 2, 3], "spans": [[1, 2, name]], "gap": "stripped"}
+        yield (seed := json.dumps({"modules": [entry], "problem": None}).encode())
+        yield zstandard.compress(seed)
 
 
 def tar_seeds():
@@ -93,6 +115,7 @@ TARGETS = {
     "packets": (lambda *args: decode(*args, "packets"), [packet_file(trace_rows(count=4))]),
     "text": (lambda *args: decode(*args, None), [text.encode() for text in TEXTS]),
     "bundle": (unpack, tar_seeds()),
+    "symbols": (symbols, symbol_seeds()),
 }
 
 

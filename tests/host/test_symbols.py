@@ -1,5 +1,6 @@
 """The names that a host seals with a trace, on real programs under the real perf."""
 
+import fcntl
 import json
 import os
 import pwd
@@ -17,6 +18,7 @@ from tests.harness.machine import alive, need, need_root, wait_for
 from tests.harness.shell import engine_of
 from tests.host.test_stages import perf  # noqa: F401 (a fixture)
 from tracefleet_shared.evidence.symbols import SealedSymbols, symbols_path
+from tracefleet_worker.flock import try_lock
 from tracefleet_worker.parser.profile.symbols import read_symbols
 from tracefleet_worker.perf_file.stacks import hits
 
@@ -234,7 +236,7 @@ def problem_of(host, process):
 
 def test_a_symboliser_that_dies_does_not_fail_the_run(host):
     process = disturbed(host, "os.kill(os.getpid(), 9)")
-    assert "SIGKILL" in problem_of(host, process)
+    assert "killed by signal 9" in problem_of(host, process)
     assert process.returncode == 0
 
 
@@ -244,7 +246,10 @@ def test_a_signal_ends_a_symboliser_that_hangs_and_the_engine_has_no_numpy(host)
     engine = engine_of(process)
     (symboliser,) = engine.children()
     assert not any("numpy" in mapping.path for mapping in engine.memory_maps())
-    assert not (host.state / "lease.holder").exists() or not host.json("trace-status")["lease"]
+    # The window is over, and no other can open.
+    with (host.state / "lease.lock").open() as lock:
+        assert not try_lock(lock.fileno(), fcntl.LOCK_EX)
+        assert try_lock(lock.fileno(), fcntl.LOCK_SH)
     psutil.Process(process.pid).send_signal(signal.SIGINT)
     assert "stopped by SIGINT" in problem_of(host, process)
     assert not alive(symboliser.pid)

@@ -1,40 +1,25 @@
 """The names of a trace's addresses, as the host seals them in `symbols/STAGE.json.zst`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Self
 
 import zstandard
 from pydantic import Field, model_validator
 
+from tracefleet_shared.evidence.symbol_file import (
+    NAME_LIMIT,
+    SIZE_LIMIT,
+    VALUE_LIMIT,
+    ModuleKey,
+    count_values,
+)
 from tracefleet_shared.stored import DamagedError, Document, Part
-from tracefleet_shared.text import printable
 
 SYMBOLS = "symbols"
-SIZE_LIMIT = 16 << 20
-# Of `count_values`. It bounds the memory that parsing takes.
-VALUE_LIMIT = 1_500_000
-NAME_LIMIT = 4096
 
-# Kind, path, build id, device, inode and pid, as the trace has them.
-ModuleKey = tuple[str, str, str, int, int, int]
 _Offset = Annotated[int, Field(ge=0, lt=1 << 64)]
 # The first and the last sampled offset in a symbol, and its name as the file spells it.
 Span = tuple[_Offset, _Offset, Annotated[str, Field(min_length=1, max_length=NAME_LIMIT)]]
-
-
-class Gap(StrEnum):
-    """Why some or all of a module's addresses have no name. The values are stored."""
-
-    STRIPPED = "stripped"
-    MISSING = "missing"
-    FORBIDDEN = "forbidden"
-    CHANGED = "changed"
-    UNVERIFIED = "unverified"
-    UNREADABLE = "unreadable"
-    HIDDEN = "hidden"
-    STALE = "stale"
-    LIMIT = "limit"
 
 
 class ModuleSymbols(Part):
@@ -59,9 +44,6 @@ class SealedSymbols(Document):
     # Why the host left out the modules that are not listed.
     problem: str | None = None
 
-    def pack(self) -> bytes:
-        return zstandard.compress(self.encode())
-
     @classmethod
     def unpack(cls, packed: bytes, what: str) -> Self:
         """Read untrusted bytes, or raise an InputError in which `what` names them."""
@@ -74,17 +56,6 @@ class SealedSymbols(Document):
         if count_values(data) > VALUE_LIMIT:
             raise DamagedError(f"{what} has more than {VALUE_LIMIT:,} values")
         return cls.decode(data, what)
-
-
-def count_values(json: bytes) -> int:
-    """An upper bound on the values in JSON. An object counts as 30, since it costs as much."""
-    return json.count(b",") + json.count(b"[") + 30 * json.count(b"{")
-
-
-def module_key(module: ModuleKey) -> ModuleKey:
-    """A trace's module as it is stored. JSON cannot hold a path's undecodable bytes."""
-    kind, path, build_id, device, inode, pid = module
-    return kind, printable(path), build_id, device, inode, pid
 
 
 def symbols_path(run: Path, stage: str) -> Path:

@@ -1,5 +1,6 @@
 """The symboliser's process. It reads a pickled Request, which only the engine can have written."""
 
+import os
 import pickle
 import resource
 import sys
@@ -23,9 +24,11 @@ def main() -> None:
         # Sealing removes a file whose name starts with a dot, so no half of one is left.
         draft = trace.output.parent.parent / ".symbols"
         draft.unlink(missing_ok=True)
-        draft.write_bytes(name_trace(request, trace, cache, deadline).pack())
+        draft.write_bytes(name_trace(request, trace, cache, deadline))
         draft.replace(trace.output)
 
 
 if __name__ == "__main__":
     main()
+    # Every file is closed, and the engine would wait while the interpreter is taken down.
+    os._exit(0)

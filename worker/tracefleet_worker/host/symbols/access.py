@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from tracefleet_shared.evidence.symbols import Gap
+from tracefleet_shared.evidence.symbol_file import Gap
 from tracefleet_worker.host.symbols.request import Rights, open_regular
 
 

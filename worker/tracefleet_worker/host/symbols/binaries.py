@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tracefleet_shared.evidence.symbols import Gap
+from tracefleet_shared.evidence.symbol_file import Gap
 from tracefleet_worker.host.symbols import plt
 from tracefleet_worker.host.symbols.access import NoNamesError, fingerprint, open_as
 from tracefleet_worker.host.symbols.cache import Cache

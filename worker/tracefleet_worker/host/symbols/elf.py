@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from tracefleet_shared.evidence.symbols import Gap
+from tracefleet_shared.evidence.symbol_file import Gap
 from tracefleet_worker.host.symbols.access import NoNamesError
 from tracefleet_worker.host.symbols.table import GLOBAL, LOCAL, ROW, WEAK, Table
 

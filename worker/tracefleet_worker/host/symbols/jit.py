@@ -6,9 +6,7 @@ from bisect import bisect_left
 from contextlib import suppress
 from typing import BinaryIO
 
-import psutil
-
-from tracefleet_shared.evidence.symbols import NAME_LIMIT, Gap
+from tracefleet_shared.evidence.symbol_file import NAME_LIMIT, Gap
 from tracefleet_worker.host.symbols.access import NoNamesError, open_as
 from tracefleet_worker.host.symbols.binaries import TICK_NS, Named
 from tracefleet_worker.host.symbols.request import PERF_MAPS, Before, Rights, tail_digest
@@ -39,6 +37,8 @@ def name_jit(pid: int, addresses: list[int], before: Before, rights: Rights | No
 
 def _own_part(file: BinaryIO, pid: int, before: Before, old: tuple[int, str] | None) -> int:
     """Where this process's lines start. A map outlives its process, and some runtimes append."""
+    import psutil  # Few runs have a map, and every run would pay for the import.
+
     status = os.fstat(file.fileno())
     with suppress(psutil.Error):
         # A process from before the run that still lives has had its pid all along.

@@ -5,16 +5,14 @@ from itertools import groupby
 
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.symbols import (
+from tracefleet_shared.evidence.symbol_file import (
     NAME_LIMIT,
     SIZE_LIMIT,
     VALUE_LIMIT,
     Gap,
-    ModuleSymbols,
-    SealedSymbols,
-    Span,
     count_values,
-    module_key,
+    encode_module,
+    pack,
 )
 from tracefleet_shared.text import one_line
 from tracefleet_worker.host.symbols.access import NoNamesError
@@ -30,15 +28,16 @@ from tracefleet_worker.perf_file.stacks import hits
 _MARGIN = 8192
 
 
-def name_trace(request: Request, trace: Trace, cache: Cache, deadline: Deadline) -> SealedSymbols:
-    sealed, binaries = SealedSymbols(), Binaries(request, cache)
+def name_trace(request: Request, trace: Trace, cache: Cache, deadline: Deadline) -> bytes:
+    """The file to seal."""
+    binaries, problem = Binaries(request, cache), None
     wanted: dict[Module, set[int]] = defaultdict(set)
     for path in trace.files:
         try:
             for module, found in hits(path).items():
                 wanted[module] |= found
         except InputError as error:
-            sealed.problem = one_line(f"{path.name} cannot be read: {error}")[:300]
+            problem = one_line(f"{path.name} cannot be read: {error}")[:300]
 
     def name(module: Module, offsets: list[int]) -> Named:
         if deadline.passed():
@@ -58,25 +57,25 @@ def name_trace(request: Request, trace: Trace, cache: Cache, deadline: Deadline)
         except OSError:
             return {}, Gap.UNREADABLE
 
+    entries = []
     size = values = _MARGIN
     # The busiest come first, in case a limit is met.
     for module in sorted(wanted, key=lambda each: (-len(wanted[each]), each)):
-        offsets, key = sorted(at for at in wanted[module] if 0 <= at < 1 << 64), module_key(module)
+        offsets = sorted(at for at in wanted[module] if 0 <= at < 1 << 64)
         names, gap = name(module, offsets)
-        whole = ModuleSymbols(module=key, spans=_spans(offsets, names), gap=gap)
-        for entry in (whole, ModuleSymbols(module=key, gap=Gap.LIMIT)):
-            json = entry.model_dump_json().encode() + b","
-            if size + len(json) <= SIZE_LIMIT and values + count_values(json) <= VALUE_LIMIT:
-                size, values = size + len(json), values + count_values(json)
-                sealed.modules.append(entry)
+        whole = encode_module(module, _spans(offsets, names), gap)
+        for entry in (whole, encode_module(module, [], Gap.LIMIT)):
+            grown = size + len(entry) + 1, values + count_values(entry) + 1
+            if grown[0] <= SIZE_LIMIT and grown[1] <= VALUE_LIMIT:
+                size, values = grown
+                entries.append(entry)
                 break
         else:
-            sealed.problem = "the run's symbols are past the limit on their size"
-            break
-    return sealed
+            return pack(entries, "the run's symbols are past the limit on their size")
+    return pack(entries, problem)
 
 
-def _spans(offsets: list[int], names: dict[int, bytes | None]) -> list[Span]:
+def _spans(offsets: list[int], names: dict[int, bytes | None]) -> list[tuple[int, int, str]]:
     """Spans start and end at sampled offsets, so they show no address that the trace lacks."""
     spans = []
     for name, group in groupby(offsets, names.get):

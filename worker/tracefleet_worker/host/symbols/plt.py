@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from itertools import islice
 
-from tracefleet_shared.evidence.symbols import NAME_LIMIT
+from tracefleet_shared.evidence.symbol_file import NAME_LIMIT
 from tracefleet_worker.host.symbols.elf import DYNSYM, Elf
 from tracefleet_worker.host.symbols.table import Table
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tracefleet_shared.evidence.symbols import NAME_LIMIT
+from tracefleet_shared.evidence.symbol_file import NAME_LIMIT
 
 # `name` is an offset into the table's names, and `binding` is one of the three below.
 ROW = np.dtype([("start", "<u8"), ("end", "<u8"), ("name", "<u4"), ("binding", "u1")])

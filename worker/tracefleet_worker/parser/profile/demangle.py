@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from subprocess import DEVNULL
 
-from tracefleet_shared.evidence.symbols import NAME_LIMIT
+from tracefleet_shared.evidence.symbol_file import NAME_LIMIT
 from tracefleet_worker.commands import run_command
 
 # How many names may end the demangler before the rest are left as they are.

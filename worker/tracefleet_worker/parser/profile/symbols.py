@@ -4,14 +4,8 @@ from bisect import bisect_right
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
 
-from tracefleet_shared.evidence.symbols import (
-    SIZE_LIMIT,
-    Gap,
-    ModuleKey,
-    SealedSymbols,
-    module_key,
-    symbols_path,
-)
+from tracefleet_shared.evidence.symbol_file import SIZE_LIMIT, Gap, ModuleKey, module_key
+from tracefleet_shared.evidence.symbols import SealedSymbols, symbols_path
 from tracefleet_shared.stored import DamagedError
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser.files import is_regular

@@ -10,11 +10,13 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from itertools import chain, islice
 from subprocess import DEVNULL
 from typing import BinaryIO
 
 from tracefleet_shared.evidence.record import STAGES
-from tracefleet_shared.evidence.symbols import SYMBOLS, SealedSymbols, symbols_path
+from tracefleet_shared.evidence.symbol_file import pack
+from tracefleet_shared.evidence.symbols import SYMBOLS, symbols_path
 from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_shared.text import one_line
 from tracefleet_worker.host.engine.collectors import kind_of
@@ -28,6 +30,8 @@ from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.symbols.request import Before, Request, Rights, Trace
 
 _DECODER = "perf-data"
+# Of one stage. A job that runs as the worker's user can fill its folder.
+_FILE_LIMIT = 1000
 # The time allowed is this, and a second for each so many bytes of traces.
 _SECONDS, _BYTES_A_SECOND = 30.0, 5 << 20
 
@@ -47,7 +51,7 @@ def add_symbols(run: Run) -> None:
     with suppress(OSError):
         if not (run.before and (traces := _traces(run))):
             return
-        started, folder = time.monotonic(), run.path / SYMBOLS
+        started, used, folder = time.monotonic(), _children_cpu(), run.path / SYMBOLS
         # A job that runs as the worker's user can have put anything there.
         discard(folder, run.host.state.runs, SealingDeadline(check=run.host.loop.check))
         folder.mkdir()
@@ -57,15 +61,21 @@ def add_symbols(run: Run) -> None:
             problem = f"it was cut short: {ending.outcome.reason}"
         except OSError as error:
             problem = f"the symboliser cannot start: {error.strerror}"
-        run.log("symbols_read", seconds=round(time.monotonic() - started, 3), problem=problem)
+        seconds, cpu = round(time.monotonic() - started, 3), round(_children_cpu() - used, 3)
+        run.log("symbols_read", seconds=seconds, cpu_seconds=cpu, problem=problem)
         for trace in traces:
             if not trace.output.exists():
                 _write_problem(trace, problem)
 
 
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def _write_problem(trace: Trace, problem: str | None) -> None:
     try:
-        trace.output.write_bytes(SealedSymbols(problem=problem).pack())
+        trace.output.write_bytes(pack([], problem))
     except OSError:
         trace.output.unlink(missing_ok=True)
 
@@ -76,7 +86,8 @@ def _traces(run: Run) -> list[Trace]:
         folder = run.path / STAGES / stage.name
         intact = all(map(is_folder, (run.path, folder.parent, folder)))
         if stage.decoder == _DECODER and stage.started_ns and intact:
-            files = sorted(filter(is_file, folder.rglob("*")))
+            found = chain.from_iterable(map(folder.glob, ("*", "*/*", "*/*/*")))
+            files = sorted(filter(is_file, islice(found, _FILE_LIMIT)))
             output = symbols_path(run.path, stage.name)
             traces.append(Trace(files, stage.started_ns + to_wall, output))
     return [trace for trace in traces if trace.files]
@@ -125,7 +136,8 @@ def _symbolise(run: Run, request: Request) -> str | None:
             return None
         errors.seek(0)
         said = errors.read(1 << 20).decode(errors="replace").strip().rpartition("\n")[2]
-        return one_line(f"the symboliser {describe_exit(child.returncode)}: {said}")[:300]
+        how = describe_exit(child.returncode)
+        return one_line(f"the symboliser {how}" + (said and f": {said}"))[:300]
 
 
 def _memory_file() -> BinaryIO:

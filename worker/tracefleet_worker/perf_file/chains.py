@@ -18,7 +18,7 @@ STATE_SHIFT, EVENT_SHIFT = 32, 8
 
 # So that the periods of a batch add up within 64 bits.
 PERIOD_LIMIT = 1 << 46
-_HELD_BYTES = 32 << 20
+_HELD_BYTES = 16 << 20
 _ENTRY_BYTES = 200
 # One odd number for each word that a record can hold.
 _MIXERS = np.cumprod(np.full(1 << 13, 0x9E3779B97F4A7C15, np.uint64))
@@ -93,12 +93,11 @@ class ChainCounter:
     def _add_rows(self, rows: Numbers, periods: Numbers) -> None:
         # Sorting by a hash brings equal rows together. A collision only splits a run of them.
         order = np.argsort(rows @ _MIXERS[: rows.shape[1]])
-        packed = rows.view(f"V{8 * rows.shape[1]}").ravel()[order]
-        starts = np.append(0, np.flatnonzero(packed[1:] != packed[:-1]) + 1)
-        samples, weights = (
-            np.diff(starts, append=len(rows)),
-            np.add.reduceat(periods[order], starts),
-        )
+        rows = rows.take(order, axis=0)
+        starts = np.append(0, np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1)
+        packed = rows.view(f"V{8 * rows.shape[1]}").ravel()
+        samples = np.diff(starts, append=len(rows))
+        weights = np.add.reduceat(periods[order], starts)
         for chain, count, weight in zip(
             packed[starts].tolist(), samples.tolist(), weights.tolist(), strict=True
         ):

@@ -5,6 +5,7 @@ the cut takes from each function's total is noted, so self and total counts stay
 """
 
 import heapq
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -17,7 +18,7 @@ MARKER = -1
 # A stack costs as much to keep and to read as this many frames.
 _STACK_COST = 25
 # Sizes in frames, beyond the one short stack that each sampled function needs.
-WORKING_SIZE, STORED_SIZE = 4_000_000, 50_000
+WORKING_SIZE, STORED_SIZE = 7_000_000, 40_000
 
 
 @dataclass
@@ -36,7 +37,7 @@ class StackTally:
         self.stacks[frames] = [samples, weight]
         self._room -= _STACK_COST + len(frames)
         if self._room < 0:
-            self.cut_to(WORKING_SIZE // 4)
+            self.cut_to(WORKING_SIZE // 10)
 
     def add_cut(self, function: int, samples: int, weight: int) -> None:
         counts = self.cut_callers.setdefault(function, [0, 0])
@@ -69,7 +70,7 @@ class StackTally:
             "functions": [CUT if old == MARKER else functions[old] for old in used],
             "stacks": [
                 Stack(tuple(map(renumber, frames)), *counts)
-                for frames, counts in sorted(self.stacks.items())
+                for frames, counts in self.stacks.items()
             ],
             "cut_callers": [
                 CutCaller(renumber(function), *counts)
@@ -132,10 +133,10 @@ def _branches(counts: dict[Frames, list[int]], room: int) -> list[_Branch]:
 def _opened(branch: _Branch, counts: dict[Frames, list[int]]) -> list[tuple[int, _Branch]]:
     """A branch for each of its heavier callees and one for the rest, each with its priority."""
     depth = branch.depth
-    by_callee: dict[Frames, list[Frames]] = {}
+    by_callee = defaultdict[Frames, list[Frames]](list)
     for frames in branch.stacks:
-        by_callee.setdefault(frames[depth : depth + 1], []).append(frames)
-    callees = [(sum(counts[frames][1] for frames in part), part) for part in by_callee.values()]
+        by_callee[frames[depth : depth + 1]].append(frames)
+    callees = [(sum([counts[frames][1] for frames in part]), part) for part in by_callee.values()]
     heavy = max(weight for weight, _ in callees) // 2
     parts = [(weight, _branch(depth + 1, part)) for weight, part in callees if weight >= heavy]
     if rest := [frames for weight, part in callees if weight < heavy for frames in part]:

@@ -111,9 +111,11 @@ def test_names_are_those_of_perf(host, flag):
         if module.kind == "kernel" or module.path == str(program):
             ours = Counter(symbols.name(module, at) for at in offsets)
             expected = Counter(name for (_, path), name in theirs.items() if path == module.path)
-            # perf stretches a symbol with no size, such as _init, up to the next.
+            # perf stretches a symbol with no size, such as _init, over the stubs after it.
             assert ours.pop(None, 0) <= 2
-            assert not ours - expected
+            others = ours - expected
+            assert all(name.endswith("@plt") for name in others)
+            assert others.total() <= expected["_init"]
             compared += len(ours)
     assert compared >= 3
     assert {"busy", "twin_longer", "main"} <= named(run, "/mixed")[0][0]

@@ -73,12 +73,18 @@ function churn(x) { for (let i = 0; i < 1e6; i++) x = (x * 31 + i) | 0; return x
 for (let x = 1, i = 0; i < 150; i++) x = churn(x);
 """
 MODULES = {"[kernel.kallsyms]": "[kernel]"}
+STUB = "[stub]"
+
+
+def pooled(name):
+    """perf can stretch `_init`, which has no size, over the stubs that follow it."""
+    return STUB if name == "_init" or name.endswith("@plt") else name
 
 
 def ours(path):
     found = defaultdict(Counter)
     for (name, module), samples in self_and_total(qualify(path).profile)[0].items():
-        found[module][name] = samples
+        found[module][pooled(name)] += samples
     return found
 
 
@@ -94,7 +100,7 @@ def theirs(shell, path):
     ):
         module = "[jit]" if re.search(r"perf-\d+\.map|\[JIT\]", dso) else Path(dso).name
         is_address = re.fullmatch(r"0x[0-9a-f]+|0+", name)
-        found[MODULES.get(module, module)][UNKNOWN if is_address else name] += int(samples)
+        found[MODULES.get(module, module)][UNKNOWN if is_address else pooled(name)] += int(samples)
     return found
 
 
@@ -136,7 +142,7 @@ def test_c(perf, flags, mode, function):  # noqa: F811
 def test_a_stripped_program_is_unknown_and_says_why(perf):  # noqa: F811
     own, reference, run = built(perf, "gcc", "p.c", C, "-pthread -s")
     # perf names no stub in a stripped file.
-    assert set(reference["program"]) == {n for n in own["program"] if not n.endswith("@plt")}
+    assert set(reference["program"]) - {STUB} == set(own["program"]) - {STUB} == {UNKNOWN}
     assert own["program"][UNKNOWN] > 100
     (warning,) = (w for w in run["warnings"] if w["code"] == "profile_unknown")
     assert "strip" in warning["message"]

@@ -29,7 +29,10 @@ from tests.harness.servers import RedisServer, S3Server
 def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
     done = shell.run("tracefleet", "demo", env={"PATH": str(BIN)})
     assert "in memory only" in done.stderr
-    assert len(re.findall(r"succeeded +valid +usable", done.stdout)) == 6
+    assert re.search(r"bandwidth.* -[\d.]+% +\S+% to \S+% +6\+6 paired", done.stdout)
+    assert done.stdout.count("There is no profile") == 1
+    assert "12 of 12 runs" in done.stdout
+    assert "walk=columns" in Path(re.search("Report: (.*)", done.stdout)[1]).read_text()
     assert not processes_naming(shell.folder)
     verdicts = shell.json("tracefleet", "verdicts", "demo")
     assert {source for verdict in verdicts for source in verdict["sources"].values()} == {"procfs"}
@@ -40,6 +43,13 @@ def test_the_demo_runs_with_no_redis_installed_and_leaves_no_process(shell):
     )
     assert {host for _, _, host in windows} == {"local-1", "local-2"}
     assert all(one[1] < other[0] for one, other in pairwise(windows))
+
+
+def test_the_demo_names_a_function_where_perf_is_allowed(shell):
+    need("perf")
+    found = shell.json("tracefleet", "demo")
+    assert (found["finished"], found["good"]) == (True, 12)
+    assert "strided" in found["comparison"]["functions"][0]["name"]
 
 
 def test_a_wrong_dashboard_address_is_bad_usage_and_leaves_no_process(shell):

@@ -16,7 +16,7 @@ from tracefleet.cli import (
 from tracefleet_shared import console
 
 _SECTIONS = {
-    "Get started": [*local.COMMANDS, *bench.COMMANDS, *starter.COMMANDS],
+    "Get started": [*bench.COMMANDS, *local.COMMANDS, *starter.COMMANDS],
     "Run batches": batches.COMMANDS,
     "Read results": [*results.COMMANDS, *profile.COMMANDS],
     "Run a lab": [*hosts.COMMANDS, *service.COMMANDS, *deletion.COMMANDS],

@@ -1,6 +1,7 @@
-"""`tracefleet bench`."""
+"""`tracefleet bench` and `tracefleet demo`, which need no file and no lab."""
 
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from tracefleet_shared import console
 
 if TYPE_CHECKING:
     from tracefleet.lab import Lab
+
+_DEMO_SECONDS = 300
 
 
 @click.command()
@@ -57,4 +60,38 @@ def bench(
     return status or int(not all_good)
 
 
-COMMANDS = [bench]
+@click.command()
+@console.json_option
+def demo(as_json: bool) -> int:
+    """Start a lab on this machine, answer one question with it, and stop."""
+    from tracefleet import local
+    from tracefleet.cli.following import showing_progress
+    from tracefleet.cli.local import temporary_lab
+    from tracefleet.cli.tables.comparison import print_briefly
+    from tracefleet.cli.tables.verdicts import print_verdicts
+    from tracefleet_shared.durable import write_file
+    from tracefleet_shared.settings import local_home
+
+    console.note("Is it slower to copy a matrix by columns than by rows?")
+    with temporary_lab(hosts=2) as lab:
+        made = lab.submit(Path(local.__file__).with_name("demo.toml"))
+        console.note(f"Running {made.jobs} jobs in pairs, on a temporary lab on this machine.")
+        with showing_progress() as show:
+            status = lab.wait(made.batch, _DEMO_SECONDS, on_progress=show)
+        comparison = lab.compare(made.batch, metrics=["bandwidth"], profile=True)
+        write_file(report := local_home() / "demo.html", [lab.report(made.batch).encode()])
+        if as_json:
+            console.say_json(
+                asdict(status) | {"comparison": asdict(comparison), "report": str(report)}
+            )
+        else:
+            if not status.all_good:
+                print_verdicts(lab.verdicts(made.batch))
+            print_briefly(comparison)
+            console.say(f"{status.good} of {status.jobs} runs are sealed, intact and usable.")
+            console.say(f"Report: {report}")
+    console.note("Next: `tracefleet verdicts demo`, or `tracefleet bench COMMAND COMMAND`.")
+    return 0 if status.all_good else 1
+
+
+COMMANDS = [demo, bench]

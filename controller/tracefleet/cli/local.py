@@ -1,4 +1,4 @@
-"""`tracefleet demo` and `tracefleet local`."""
+"""`tracefleet local`, and a temporary lab for other commands."""
 
 import signal
 from contextlib import contextmanager, suppress
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 
     from tracefleet.lab import Lab
     from tracefleet.local import Running
-
-_DEMO_SECONDS = 300
 
 
 def _remark_on_queue(running: "Running") -> None:
@@ -47,28 +45,6 @@ def temporary_lab(hosts: int) -> "Iterator[Lab]":
             _remark_on_queue(running)
             with Lab(running.redis_url, running.store_url) as lab:
                 yield lab
-
-
-@click.command()
-@console.json_option
-def demo(as_json: bool) -> int:
-    """Start a lab on this machine, run a small STREAM batch, and stop."""
-    from tracefleet import local
-    from tracefleet.cli.following import follow
-    from tracefleet_shared.settings import local_home
-
-    home = local_home()
-    console.note("Starting a lab on this machine: two hosts, a parser and a controller.")
-    with temporary_lab(hosts=2) as lab:
-        made = lab.submit(Path(local.__file__).with_name("demo.toml"))
-        console.note(f"Running {made.jobs} STREAM jobs as the batch {made.batch}.")
-        status = follow(lab, made.batch, _DEMO_SECONDS, as_json)
-    tell = console.note if as_json else console.say
-    tell(
-        f"\nThe evidence is in {home / 'store'}: bundles/{made.batch}/ and verdicts/{made.batch}/."
-    )
-    tell("Next: `tracefleet compare demo --metric bandwidth`, or `tracefleet local up`.")
-    return status
 
 
 @click.group(name="local")
@@ -130,4 +106,4 @@ def down() -> None:
     console.note("The local lab has stopped." if stopped else "No local lab was running.")
 
 
-COMMANDS = [demo, local_lab]
+COMMANDS = [local_lab]

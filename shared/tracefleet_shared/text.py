@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
@@ -42,3 +43,9 @@ def one_line(text: str) -> str:
 def counted(number: int, noun: str) -> str:
     """'1 job', '2 jobs'."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 5, separator: str = "; ") -> str:
+    """The first items, and how many more there are."""
+    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])

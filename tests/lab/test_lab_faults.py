@@ -271,6 +271,9 @@ def test_a_missing_program_drains_the_host_that_lacks_it_but_a_typo_drains_none(
     }
     assert "drained" not in {host.state for host in fleet.api.hosts()}
 
+    [unsplit] = fleet.verdicts(fleet.submit(["echo hi"]))
+    assert 'as in ["echo", "hi"]' in unsplit.reason
+
     unsuited = {"workload": {"argv": ["true"], "cpus": "8000"}}
     assert fleet.verdicts(fleet.submit(template=unsuited))[0].state == "abandoned"
 
@@ -279,6 +282,9 @@ def test_a_missing_program_drains_the_host_that_lacks_it_but_a_typo_drains_none(
     wait_for(
         lambda: "failed preflight on bare" in (fleet.api.status(f"{batch}.4").job.reason or "")
     )
+    for reason in (waiting(fleet, batch), fleet.api.status(f"{batch}.4").job.reason):
+        assert "'benchmark' is not a program" in reason
+        assert "equipped is drained" in reason
     fleet.api.resume("equipped")
     assert all(verdict.good for verdict in fleet.verdicts(batch))
     assert fleet.state_of("bare") == "drained"

@@ -1,6 +1,7 @@
 """What an operator does to batches and hosts."""
 
 import json
+import signal
 
 from tests.harness.machine import alive, wait_for
 from tracefleet import Lab
@@ -173,3 +174,14 @@ def test_push_rerun_and_reparse(fleet):
 
     (fleet.folder / local["path"] / "workload.log").write_text("forged")
     assert "invalid" in fleet.run("tracefleet", "push", local["path"], status=2).stderr
+
+
+def test_an_interrupted_wait_says_that_the_batch_goes_on_and_how_to_cancel_it(fleet):
+    batch = fleet.submit()
+    waiter = fleet.start("tracefleet", "wait", batch)
+    wait_for(lambda: "waiting:" in waiter.log.read_text())
+    waiter.send_signal(signal.SIGINT)
+    waiter.wait(60)
+    assert "The batch goes on" in waiter.log.read_text()
+    assert f"`tracefleet cancel {batch}`" in waiter.log.read_text()
+    assert fleet.api.status(batch).counts["queued"] == 1

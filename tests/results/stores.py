@@ -37,7 +37,7 @@ def sides(before, after, **fields):
     ]
 
 
-def documents(rows, name="test", batch=None, declared=None, labels=None):
+def documents(rows, name="test", batch=None, declared=None, labels=None, body=None):
     """A manifest, jobs and verdicts; a row with `state="pending"` gets no verdict."""
     manifest = Manifest(
         batch=batch or ids.new_batch(),
@@ -46,7 +46,7 @@ def documents(rows, name="test", batch=None, declared=None, labels=None):
         submitted=_START + timedelta(minutes=next(_minutes)),
         jobs=len(rows),
         labels=labels or {},
-        template=Template(name="template", source="t.toml", body={}, params=declared or {}),
+        template=Template(name="template", source="t.toml", body=body or {}, params=declared or {}),
     )
     jobs, verdicts = [], []
     for number, row in enumerate(rows, 1):

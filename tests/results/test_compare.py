@@ -122,6 +122,28 @@ def test_sides_that_differ_in_their_environment_get_a_warning(lab, store, key):
     assert f"{key}: 1 against 2" in warning
 
 
+@pytest.mark.parametrize(
+    ("program", "step", "by_parameter", "by_batch"),
+    [
+        ("{{ mode }}", "true", False, True),
+        ("./app", "make {{ mode }}", False, False),
+        ("{{ run.workdir }}/app", "make {{ mode }}", False, False),
+        ("./app", "make", True, False),
+        ("/usr/bin/gzip", "make {{ mode }}", True, True),
+    ],
+)
+def test_binaries_that_are_being_compared_may_differ(
+    lab, store, program, step, by_parameter, by_batch
+):
+    def batch(a, b):
+        rows = sides(BEFORE, scaled(1), environment={"binary": b})
+        body = {"workload": {"argv": [program]}, "prepare": [{"argv": step.split(" ", 1)}]}
+        return put(store, [{"environment": {"binary": a}} | row for row in rows], body=body)
+
+    assert bool(lab.compare(batch("1", "2")).warnings) == by_parameter
+    assert bool(lab.compare(batch("3", "4"), baseline=batch("1", "2")).warnings) == by_batch
+
+
 def test_sides_on_different_hosts_give_no_false_certainty(lab, store):
     rows = [row | {"host": row["params"]["mode"]} for row in sides([10, 10.1] * 3, [20, 20.1] * 3)]
     comparison = lab.compare(batch := put(store, rows))

@@ -210,3 +210,25 @@ def test_help_loads_nothing_heavy():
     code = "import sys, tracefleet.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "scipy", "numpy", "jinja2", "boto3", "rich"} & set(loaded)
+
+
+def warned(host, *codes):
+    return run(host=host, warnings=[{"code": code, "message": f"about {code}"} for code in codes])
+
+
+def test_what_is_true_of_a_host_is_said_once_and_the_gravest_warning_comes_first(cli, lab, store):
+    rows = [warned(host, "events_not_counted") for host in ("h1", "h1", "h2")]
+    rows.append(warned("h2", "events_not_counted", "log_capped", "thermal_throttled"))
+    batch = put(store, rows)
+    out = cli("verdicts", batch).out
+    assert "warning: thermal_throttled +1" in out
+    for text in (out, lab.report(batch)):
+        assert "very run on h1, h2: about events_not_counted (events_not_counted)" in text
+        assert text.count("events_not_counted") == 2
+    assert len(lab.verdicts(batch, warning="events_not_counted")) == 4
+
+
+def test_a_warning_of_some_runs_stays_with_them(cli, store):
+    out = cli("verdicts", put(store, [warned("h1", "events_not_counted"), warned("h1")])).out
+    assert "warning: events_not_counted" in out
+    assert "every run" not in out

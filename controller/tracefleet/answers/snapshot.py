@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tracefleet.answers.host_limits import HostLimits
 from tracefleet.answers.summary import Kind, Summary, kinds_of, varying
 from tracefleet_shared.spec.manifest import Job, Manifest
 
@@ -40,6 +41,10 @@ class Snapshot:
     @cached_property
     def warnings(self) -> list[str]:
         return sorted({code for summary in self.summaries for code in summary.warnings})
+
+    @cached_property
+    def host_limits(self) -> HostLimits:
+        return HostLimits(self.summaries)
 
     @cached_property
     def counts(self) -> dict[str, int]:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Verdict
+from tracefleet_shared.evidence.warning_order import OF_HOST, gravest_first
 from tracefleet_shared.spec.syntax.fields import Scalar
 
 # How many metrics a table of verdicts shows for a glob.
@@ -51,6 +52,8 @@ class Summary:
     kinds: Mapping[str, Kind]
     environment: Mapping[str, str]
     failed_gates: tuple[str, ...] = ()
+    # By code, the messages of the warnings that may be true of the whole host.
+    limits: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Summary":
@@ -74,7 +77,7 @@ class Summary:
             good=v.good,
             simulated=v.simulated,
             reason=v.reason,
-            warnings=tuple(dict.fromkeys(warning.code for warning in v.warnings)),
+            warnings=tuple(dict.fromkeys(warning.code for warning in gravest_first(v.warnings))),
             findings=tuple(finding.kind for finding in v.findings),
             params=v.params,
             metrics={
@@ -85,6 +88,7 @@ class Summary:
             kinds={name: Kind(m.unit, m.better, m.controlled, m.automatic) for name, m in metrics},
             environment=v.environment | made_by,
             failed_gates=tuple(gate.name for gate in v.gates if gate.status == "fail"),
+            limits={w.code: w.message for w in v.warnings if w.code in OF_HOST},
         )
 
     @property

@@ -115,7 +115,7 @@ def why_waiting(lane: Lane, view: View, own_ahead: int = 0) -> str | None:
     if not eligible:
         return f"no such host: {_why_none(lane, view)}"
     if not any(host.state in ("idle", "running") for host in eligible):
-        refused = f"it failed preflight on {_some(lane.avoid)}; " if lane.avoid else ""
+        refused = f"it {_refused(lane)}; " if lane.avoid else ""
         return refused + _some((f"{host.name} is {host.detail}" for host in eligible), "; ")
     others = sum(not (h.run or lane.batch).startswith(lane.batch) for h in eligible)
     ahead = _jobs_ahead(lane, view) + own_ahead + others
@@ -143,8 +143,12 @@ def _why_none(lane: Lane, view: View) -> str:
         wanted += [f"has the tag {tag}" for tag in choice.tags]
         return f"none {' and '.join(wanted) or 'has joined the lab'}"
     if all(host.name in lane.avoid for host in hosts):
-        return f"the job failed preflight on {_some(lane.avoid)}"
+        return f"the job {_refused(lane)}"
     return _some((_lacks(host, lane) for host in hosts if host.name not in lane.avoid), "; ")
+
+
+def _refused(lane: Lane) -> str:
+    return f"failed preflight on {_some(lane.avoid)}" + (f" ({lane.refusal})" * bool(lane.refusal))
 
 
 def _lacks(host: HostRow, lane: Lane) -> str:

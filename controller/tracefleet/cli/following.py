@@ -70,7 +70,10 @@ def follow(lab: Lab, batch: str, timeout: float | None, as_json: bool) -> int:
         with showing_progress() as show:
             status = lab.wait(batch, timeout, on_progress=show)
     except KeyboardInterrupt:
-        console.note("No longer waiting.")
+        console.note(
+            f"No longer waiting. The batch goes on: `tracefleet wait {batch}` follows it, "
+            f"and `tracefleet cancel {batch}` stops it."
+        )
         raise
     if as_json:
         console.say_json(asdict(status))

@@ -34,7 +34,7 @@ def _now(answer: Answer[Value]) -> Value:
 
 
 def _row(summary: Summary) -> dict[str, object]:
-    left_out = ("kinds", "environment", "failed_gates")
+    left_out = ("kinds", "environment", "failed_gates", "limits")
     row = {name: getattr(summary, name) for name in Summary.__slots__ if name not in left_out}
     row["metrics"] = {
         name: {"value": summary.metrics.get(name), **kind._asdict()}

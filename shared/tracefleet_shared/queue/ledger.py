@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import Literal
@@ -23,6 +24,8 @@ from tracefleet_shared.spec.manifest import Job, Manifest
 
 _UNSTAGED = 1000
 _BATCH_FIELDS = [name for name in BatchRow.model_fields if name not in ("batch", "unrecorded")]
+
+_REFUSALS_READ = 20
 
 
 class Ledger:
@@ -160,7 +163,17 @@ class Ledger:
     def lanes(self, *batches: str) -> list[Lane]:
         """The lanes in which these batches have jobs waiting."""
         names = self.connection.read(*(("SMEMBERS", f"tf:batch:{b}:lanes") for b in batches))
-        return [Lane.parse(name) for some in names for name in sorted(some)]
+        lanes = (Lane.parse(name) for some in names for name in sorted(some))
+        return [
+            replace(lane, refusal=self._refusal(lane)) if lane.avoid else lane for lane in lanes
+        ]
+
+    def _refusal(self, lane: Lane) -> str:
+        """The reason on record of one of the lane's first jobs; the rest may just have followed."""
+        [ranges] = self.connection.read(("ZRANGE", f"tf:lane:{lane.name}", 0, _REFUSALS_READ))
+        rows = self.jobs(lane.batch, [int(span.split(":")[0]) for span in ranges])
+        attempts = (attempt for _, row in rows for attempt in reversed(row.earlier_attempts))
+        return next((attempt.reason for attempt in attempts if attempt.host in lane.avoid), "")
 
     def lane_of(self, batch: str, number: int) -> Lane | None:
         """The lane in which a queued job waits."""
@@ -169,7 +182,7 @@ class Ledger:
             before = ("ZREVRANGEBYSCORE", key, number, "-inf", "LIMIT", 0, 1)
             head, around = self.connection.read(("ZRANGE", key, 0, 0), before)
             if head and around and int(around[0].split(":")[1]) >= number:
-                return Lane.parse(lane.name, int(head[0].split(":")[0]))
+                return replace(lane, head=int(head[0].split(":")[0]))
         return None
 
     def cancel_job(self, batch: str, number: int, reason: str) -> JobState | Literal["unknown"]:

@@ -210,6 +210,8 @@ class Lane:
     held: bool = False
     # The number of its next job.
     head: int = field(default=0, compare=False)
+    # Why a host in `avoid` gave it back.
+    refusal: str = field(default="", compare=False)
 
     @property
     def name(self) -> str:

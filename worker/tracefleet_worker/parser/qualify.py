@@ -12,6 +12,7 @@ from tracefleet_shared.evidence.profile import PROFILE_FAILED, Profile
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
 from tracefleet_shared.evidence.seal import verify
 from tracefleet_shared.evidence.verdict import DefinedBy, Result, Verdict, VerdictWarning
+from tracefleet_shared.evidence.warning_order import gravest_first
 from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser.evidence import Evidence, add_profile, gather
@@ -132,7 +133,7 @@ def _capture_fault(record: RunRecord) -> str | None:
 
 def _analysed(verdict: Verdict, evidence: Evidence) -> Verdict:
     verdict.gates = apply_gates(evidence)
-    verdict.warnings = [*warnings_of(evidence), *_nothing_expected(evidence)]
+    verdict.warnings = gravest_first([*warnings_of(evidence), *_nothing_expected(evidence)])
     verdict.metrics = metrics_of(evidence)
     verdict.simulated |= any(trace.simulated for _, _, trace in evidence.traces)
     judged = evidence.judgement.findings if evidence.judgement else []

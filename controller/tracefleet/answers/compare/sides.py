@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tracefleet.answers.compare.baseline import named_value, usual_value
 from tracefleet.answers.snapshot import Snapshot
@@ -35,7 +36,7 @@ class Sides:
     warnings: list[str] = field(default_factory=list)
     # The hosts are what is compared, so their offsets must not cancel.
     of_hosts: bool = False
-    # The parameter chooses the program, so it is no news that the binaries differ.
+    # The programs are what is compared, so it is no news that the binaries differ.
     of_programs: bool = False
     # The confidence is shared among this many looks at the same runs.
     looks: int = 1
@@ -124,7 +125,7 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
         by=name,
         warnings=warnings,
         of_hosts=of_hosts,
-        of_programs=_chooses_program(batch, name),
+        of_programs=_chooses_program(batch, [name, *tied]),
         looks=batch.looks,
         within=batch.manifest.until.within if batch.manifest.until else None,
         growing=[batch.manifest.batch] * batch.growing,
@@ -144,11 +145,25 @@ def _same_rounds(contrast: Contrast) -> Contrast:
     return replace(contrast, before=before, after=after)
 
 
-def _chooses_program(batch: Snapshot, name: str) -> bool:
-    match batch.manifest.template and batch.manifest.template.body:
+def _program(batch: Snapshot) -> tuple[str, list[Any]]:
+    """The workload's first word as the template has it, and the steps that may build it."""
+    match body := batch.manifest.template.body if batch.manifest.template else {}:
         case {"workload": {"argv": [str(program), *_]}}:
-            return name in placeholders.names(program)
-    return False
+            return program, body.get("prepare") or []
+    return "", []
+
+
+def _is_brought(program: str) -> bool:
+    """Whether the batch sends or builds the program, rather than finding it on the host."""
+    return "/" in program and (program[0] not in "/{" or "run.workdir" in program)
+
+
+def _chooses_program(batch: Snapshot, names: Iterable[str]) -> bool:
+    program, steps = _program(batch)
+    building = [*(word for step in steps for word in step.get("argv", ()))]
+    building += [value for step in steps for value in step.get("env", {}).values()]
+    texts = [program, *building] if _is_brought(program) else [program]
+    return any(not set(placeholders.names(str(text))).isdisjoint(names) for text in texts)
 
 
 def by_batch(batch: Snapshot, baseline: Snapshot) -> Sides:
@@ -176,10 +191,10 @@ def by_batch(batch: Snapshot, baseline: Snapshot) -> Sides:
         for after in by_setting(jobs, own).values()
         for before in by_setting(baselines.get(key, ()), own).values()
     ]
+    unlike = [n for n in {**theirs, **ours} if n not in varied and ours.get(n) != theirs.get(n)]
     warnings = [
         f"the sides differ in {name}: {spelled(theirs.get(name))} against {spelled(ours.get(name))}"
-        for name in {**theirs, **ours}
-        if name not in varied and ours.get(name) != theirs.get(name)
+        for name in unlike
     ]
     if new.template_name != old.template_name:
         warnings.append(
@@ -191,6 +206,7 @@ def by_batch(batch: Snapshot, baseline: Snapshot) -> Sides:
         jobs,
         baseline=old.batch,
         warnings=warnings,
+        of_programs=_is_brought(_program(batch)[0]) or _chooses_program(batch, unlike),
         # Either batch may have stopped at any of its looks.
         looks=batch.looks + baseline.looks - 1,
         within=new.until.within if new.until else None,

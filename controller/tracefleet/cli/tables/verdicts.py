@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tracefleet.answers.compare.comparison import MANY
+from tracefleet.answers.host_limits import HostLimits
 from tracefleet.answers.summary import (
     METRIC_COLUMNS,
     Summary,
@@ -30,7 +31,7 @@ _VALUE_WIDTH, _NOTE_WIDTH = 24, 200
 Column = tuple[str, Callable[[Summary], object]]
 
 
-def _note(s: Summary) -> str:
+def _note(s: Summary, limits: HostLimits) -> str:
     notes = ["simulated"] if s.simulated else []
     if not (s.capture or s.integrity):
         notes.append(f"{s.state}: {s.reason}")
@@ -38,9 +39,9 @@ def _note(s: Summary) -> str:
         notes.append(s.reason or s.fault)
     notes += [f"retry of {s.retry_of}"] if s.retry_of else []
     notes += [f"findings: {', '.join(dict.fromkeys(s.findings))}"] if s.findings else []
-    if s.warnings:
-        more = f" +{len(s.warnings) - 1}" if len(s.warnings) > 1 else ""
-        notes.append(f"warning: {s.warnings[0]}{more}")
+    if warnings := limits.own(s):
+        more = f" +{len(warnings) - 1}" if len(warnings) > 1 else ""
+        notes.append(f"warning: {warnings[0]}{more}")
     return shortened("; ".join(notes), _NOTE_WIDTH)
 
 
@@ -73,12 +74,15 @@ def print_verdicts(
     first = len(columns)
     columns += [_metric(n, kinds[n].unit if n in kinds else "") for n in shown]
     numbers = range(first, len(columns))
-    if any(map(_note, summaries)):
-        columns.append(("notes", _note))
+    limits = HostLimits(summaries)
+    if any(_note(summary, limits) for summary in summaries):
+        columns.append(("notes", lambda s: _note(s, limits)))
     rows = ([cell(summary) for _, cell in columns] for summary in summaries)
     print_table([title for title, _ in columns], rows, right=numbers, colours=_COLOURS)
     if labels:
         console.say(one_line(f"labels: {labels_text(labels)}"))
+    for line in limits.lines:
+        console.say(one_line(f"warning: {line}"))
     if (more := len(chosen if metrics else kinds) - len(shown)) and (metrics or more > MANY):
         hint = "--metric takes globs, and --format csv has all"
         console.note(f"{counted(more, 'more metric')}; {hint}")

@@ -1,5 +1,6 @@
 """Everything that can be checked before a run starts. It changes nothing."""
 
+import json
 import os
 import shutil
 import sys
@@ -130,6 +131,11 @@ def _lack(program: str, user: User, search: str) -> str:
         return (
             f"run_as: {user.name} may not run {path}, as {closed} is closed to that user; "
             "install it elsewhere, such as under /opt"
+        )
+    if len(words := program.split()) > 1:
+        return (
+            f"{program!r} is not a program on this host; no shell splits `argv`, so give each "
+            f"word apart, as in {json.dumps(words, ensure_ascii=False)}"
         )
     return f"{program!r} is not a program on this host; install it"
 

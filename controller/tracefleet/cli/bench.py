@@ -86,7 +86,7 @@ def demo(as_json: bool) -> int:
             )
         else:
             if not status.all_good:
-                print_verdicts(lab.verdicts(made.batch))
+                print_verdicts(lab.verdicts(made.batch), status.labels)
             print_briefly(comparison)
             console.say(f"{status.good} of {status.jobs} runs are sealed, intact and usable.")
             console.say(f"Report: {report}")

@@ -10,7 +10,15 @@ from tracefleet_shared.evidence.verdict import Result
 from tracefleet_worker.pto.check.analysis import MAX_RACES, Analysis, Lack, Race, analyse
 from tracefleet_worker.pto.check.cells import cover
 from tracefleet_worker.pto.check.dependences import Rules
-from tracefleet_worker.pto.check.findings import MAX_PER_KIND, Findings, SyncFinding, advice, faults
+from tracefleet_worker.pto.check.findings import (
+    MAX_PER_KIND,
+    Findings,
+    SyncFinding,
+    advice,
+    capacity,
+    flags,
+    gaps,
+)
 from tracefleet_worker.pto.check.findings.cross_core import CrossCoreReporter
 from tracefleet_worker.pto.check.findings.overwrites import Overwrites
 from tracefleet_worker.pto.check.findings.races import RaceReporter
@@ -51,10 +59,10 @@ class _Pass:
         work.memory.borrow(TRIAL_BYTES * max(rows))
         self.trials = Trials(self.tables, self.analyses)
         RaceReporter(self.trials, self.findings, self.overwrites.pairs).report(self.races.values())
-        faults.report_gaps(trace.manifest, self.findings)
+        gaps.report_gaps(trace.manifest, self.findings)
         report_old_revision(trace.manifest, self.findings)
         if not self.findings.of("fault", "incomplete"):
-            faults.report_idleness(self.tables, self.analyses, self.findings)
+            gaps.report_idleness(self.tables, self.analyses, self.findings)
 
     def add(self, run: Run) -> None:
         tables, findings, memory = self.tables, self.findings, self.work.memory
@@ -64,7 +72,7 @@ class _Pass:
             memory.borrow(4 * operands + 20 * int(np.count_nonzero(tables.counts[run.sites])))
             accesses = tables.accesses(run.sites, run.addresses)
             run = run._replace(addresses=np.zeros(0, np.int64))
-            faults.report_capacity(tables, run, accesses, findings)
+            capacity.report_capacity(tables, run, accesses, findings)
             # First, because it needs the most memory.
             cells = cover(tables, accesses, self.work)
             self.overwrites.report(run, accesses, cells, self.work)
@@ -74,12 +82,12 @@ class _Pass:
             memory.borrow(12 * operands)
             advice.advise_on_buffering(tables, analysis, accesses, findings)
         between_cores = CrossCoreReporter(tables, analysis, findings)
-        faults.report_deadlocks(
+        flags.report_deadlocks(
             tables.manifest, analysis, between_cores.report_deadlocks(), findings
         )
         between_cores.report_problems()
-        faults.report_hanging_barriers(tables, analysis, findings)
-        faults.report_breaches(tables.manifest, analysis, findings)
+        flags.report_hanging_barriers(tables, analysis, findings)
+        flags.report_breaches(tables.manifest, analysis, findings)
         analysis.pairing.breaches.clear()
         self.analyses.append(lean := replace(analysis, races={}, edges=Counter()))
         for key, race in analysis.races.items():

@@ -169,13 +169,23 @@ def _scatter_a2a3(use: Use) -> Script:
     return f"V>S MTE2>S S:2 S>MTE3 MTE3:0,1 MTE3>S {atomic} MTE3>V MTE3>MTE2"
 
 
-def _transfer(use: Use) -> Script:
-    """TPUT and TGET: a load into the staging tiles, and a store from them."""
-    source, stage, staging = use.operands[1], use.tile(2), use.having("s")
-    size = prod(source.shape) if isinstance(source, Tensor) else 0
-    second = "MTE2>MTE31? MTE3>MTE21?" if size > stage.valid_rows * stage.valid_cols else ""
-    filled, emptied = (",".join(f"{number}{role}" for number in staging) for role in "wr")
-    return f"MTE2:1,{filled} MTE2>MTE3 MTE3:0,{emptied} MTE3>MTE2 {second}"
+def _transfer(drains_alone: bool) -> Callable[[Use], Script]:
+    """TPUT and TGET: a load into the staging tiles, and a store from them.
+
+    A barrier on all pipes lies between the two if there are two staging tiles. With
+    `drains_alone`, it also does if all of the data fits in one.
+    """
+
+    def script(use: Use) -> Script:
+        source, stage, staging = use.operands[1], use.tile(2), use.having("s")
+        size = prod(source.shape) if isinstance(source, Tensor) else 0
+        fits = size <= stage.valid_rows * stage.valid_cols
+        second = "" if fits else "MTE2>MTE31? MTE3>MTE21?"
+        drain = "|" if len(staging) == 2 or (drains_alone and fits) else ""
+        filled, emptied = (",".join(f"{number}{role}" for number in staging) for role in "wr")
+        return f"MTE2:1,{filled} MTE2>MTE3 {drain} MTE3:0,{emptied} MTE3>MTE2 {second}"
+
+    return script
 
 
 _Table = dict[str, str | Callable[[Use], Script]]
@@ -183,7 +193,8 @@ _BOTH: _Table = {
     "tprint": lambda use: "| S:* |" if len(use.operands) > 1 else "| S:*",
     "textract": _window(small=0),
     "tinsert": _window(small=1),
-    "comm_tput comm_tget": _transfer,
+    "comm_tput": _transfer(drains_alone=False),
+    "comm_tget": _transfer(drains_alone=True),
 }
 _A2A3: _Table = {
     "tsels": "S:3! S>V V:3r! |V V:0,1,2",

@@ -65,13 +65,14 @@ class _Cell(NamedTuple):
 
 def _harm(old: _Touch, new: _Touch, read_at: int | None) -> _Harm:
     """`read_at` is the place that last read the old value."""
-    if old.scratch or read_at == new.place:
+    if old.scratch:
         return _Harm.NONE
     askew = (old.start - new.start) * (old.end - new.end) > 0
-    if askew or new.scratch:
+    in_place = read_at == new.place
+    if askew or (new.scratch and not in_place):
         return _Harm.CERTAIN
-    if old.fills or new.fills:
-        return _Harm.NONE
+    if in_place or old.fills or new.fills:
+        return _Harm.IF_BOTH_ARE_READ
     return _Harm.IF_IT_IS_READ if read_at is None else _Harm.IF_BOTH_ARE_READ
 
 

@@ -52,7 +52,8 @@ _REGISTER_WORDS = {"__VEC_SCOPE__", "__simd_vf__", "RegTensor", "MaskReg", "vlds
 _REGISTER_OP = re.compile(
     r"v(abs|add|and|axpy|br|cadd|cg|ci|cm|cpadd|cvt|dintlv|div|dup|exp|gather|intlv|ln|lrelu|madd"
     r"|max|min|mod|mov|mul|neg|not|or|pack|prelu|relu|scatter|sel|sh[lr]|sldb|sqrt|sqz|sstb|star"
-    r"|stur|sub|trc|unpack|usqz|xor)[a-z0-9]{0,4}(_(eq|ne|[lg][te]|bc))?"
+    r"|stur|sub|trc|[sz]?unpack|usqz|xor|bitsort|mrgsort|[cd]hist|rec|rsqrt)[a-z0-9]{0,4}"
+    r"(_(eq|ne|[lg][te]|bc))?|v(ld|st)[aiu]?|vag_b\d+"
     r"|p(and|or|not|xor|sel|mov|lds|sts|pack|unpack|d?intlv_b\d+)"
 )
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(?:\d+:)? +(.*)$", re.MULTILINE)

@@ -25,6 +25,9 @@ _LIBRARY = {
     "CeilAlignment": _CEILING.format("CeilAlignment", "(a + b - 1) / b * b"),
     "PTO_PREFETCH": "PTOREC_IGNORED(PTO_PREFETCH)",
     "SetContinuousMask": "PTOREC_IGNORED(SetContinuousMask)",
+    "TMovToVecNd2Nz": "template <class T, class To, class From, class... A> "
+    "void TMovToVecNd2Nz(T* to, T* from, A...) { To a; From b; a.data_ = to, b.data_ = from; "
+    'a.identity_ = b.identity_ = 0; ptorec::op("TMOV", false, 0, a, b); }',
     "SetFullVecMaskByDType": "template <class T> void SetFullVecMaskByDType() {}",
 }
 _MEMORIES: dict[str, Space] = {

@@ -5,9 +5,15 @@ from math import inf
 from typing import NamedTuple
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.pto.record.ir import cross_core, instructions, memory, scalars
 from tracefleet_worker.pto.record.ir.module import CALLS, Function, symbol
 from tracefleet_worker.pto.record.ir.scope import Machine, Scope, Step, UndefinedError
+from tracefleet_worker.pto.record.ir.statements import (
+    instructions,
+    memory,
+    queues,
+    scalars,
+    signals,
+)
 from tracefleet_worker.pto.record.ir.syntax import (
     Group,
     Item,
@@ -19,6 +25,7 @@ from tracefleet_worker.pto.record.ir.syntax import (
 from tracefleet_worker.pto.record.ir.values import Frame
 
 _TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
+_TRANSLATORS = memory.TRANSLATORS | signals.TRANSLATORS | queues.TRANSLATORS
 _MAX_CALL_DEPTH = 16
 _MAX_NESTING = 100
 _PROBED_TRIPS = 9
@@ -107,16 +114,12 @@ class Translator:
             return scalars.translate(statement, scope)
         if op[4:] in scalars.BLOCK_QUERIES:
             return scalars.block_query(statement, scope)
-        if op in memory.TRANSLATORS:
-            return memory.TRANSLATORS[op](statement, scope)
-        if op in cross_core.TRANSLATORS:
-            return cross_core.TRANSLATORS[op](statement, scope)
-        return instructions.translate(statement, scope)
+        return _TRANSLATORS.get(op, instructions.translate)(statement, scope)
 
     def section(self, statement: Statement, scope: Scope) -> Step:
         machine, core = scope.machine, statement.op.rpartition(".")[2]
         body = self.block(statement.regions[0], scope.inner())
-        first_only = core == "vector" and cross_core.leaves_second_core_out(statement, machine)
+        first_only = core == "vector" and queues.leaves_second_core_out(statement, machine)
         return lambda: body.run() if _runs_here(core, first_only, machine) else None
 
     def branch(self, statement: Statement, scope: Scope) -> Step:
@@ -146,6 +149,7 @@ class Translator:
         machine, frame, inner = scope.machine, scope.machine.frame, scope.inner()
         bounds = [scope.slot(item) for item in loop_header(statement)[1:]]
         constant = all(frame[slot] is not None for slot in bounds)
+        machine.loops[statement] = constant
         index = inner.define(loop_header(statement)[0])
         initial, carried = _bindings(statement.after("iter_args"), scope, inner)
         run, yielded = self.block(statement.regions[0], inner)
@@ -183,6 +187,7 @@ class Translator:
         machine, frame = scope.machine, scope.machine.frame
         if len(statement.regions) != 2:
             raise InputError("scf.while needs a second region, after 'do'")
+        machine.loops[statement] = False
         first, second, body = scope.inner(), scope.inner(), statement.regions[1]
         header = statement.items[0] if statement.items else None
         initial, carried = _bindings(header, scope, first)
@@ -232,7 +237,7 @@ class Translator:
         body = Translator(callee, self.depth).block(callee.body, inner)
         results = [scope.define(name) for name in statement.results]
 
-        first_only = callee.core == "vector" and cross_core.leaves_second_core_out(
+        first_only = callee.core == "vector" and queues.leaves_second_core_out(
             callee.statement, machine
         )
 

@@ -54,6 +54,8 @@ class Machine:
     # The tile ops that have run, and the most trips that each loop has made.
     reached: set[Statement] = field(default_factory=set)
     trips: dict[Statement, int] = field(default_factory=dict)
+    # Every loop of the entry, and whether its bounds are constants.
+    loops: dict[Statement, bool] = field(default_factory=dict)
     # The ways that each branch has gone, and the trips that each loop has made, up to 3.
     ways: defaultdict[Statement, set[int]] = field(default_factory=lambda: defaultdict(set))
     # How many more statements loops may run, while larger arguments are tried.

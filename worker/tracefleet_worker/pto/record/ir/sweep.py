@@ -1,7 +1,5 @@
 """Runs each entry of a `.pto` file on every core, over the inputs that the caller left open."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
@@ -10,19 +8,17 @@ from random import Random
 
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.errors import InputError, suggest
-from tracefleet_worker.pto.record.ir import cross_core
-from tracefleet_worker.pto.record.ir.control import Block, SkippedInputs, Translator
-from tracefleet_worker.pto.record.ir.instructions import is_instruction, is_tile_op
+from tracefleet_worker.pto.record.ir.control import SkippedInputs
+from tracefleet_worker.pto.record.ir.halves import SEAT_PARAMETERS, Half, paired, same_buffers
 from tracefleet_worker.pto.record.ir.larger_inputs import larger_inputs
-from tracefleet_worker.pto.record.ir.memory import private_tile
-from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module, symbol
-from tracefleet_worker.pto.record.ir.scalars import wrapped
+from tracefleet_worker.pto.record.ir.module import LOOPS, Function, Module
 from tracefleet_worker.pto.record.ir.scope import Machine, Probe, Scope
-from tracefleet_worker.pto.record.ir.syntax import Source, values
-from tracefleet_worker.pto.record.ir.values import Ref, integer_bits, shape_of
+from tracefleet_worker.pto.record.ir.statements.instructions import is_instruction, is_tile_op
+from tracefleet_worker.pto.record.ir.syntax import Source
+from tracefleet_worker.pto.record.ir.values import integer_bits
 from tracefleet_worker.pto.record.launches import IDLE, SIDES, Launcher, Runs, Seat, Side, does_work
-from tracefleet_worker.pto.record.operands import Tensor, Tile
 from tracefleet_worker.pto.record.recorder import Recorded, Recorder
+from tracefleet_worker.pto.record.short_loops import Loop, has_short_loop
 from tracefleet_worker.pto.request import Request
 from tracefleet_worker.pto.trace import MAX_CORES, Trace
 
@@ -34,13 +30,6 @@ _BLOCK_RUNS = 600
 # Statements that one try at larger arguments may run, and all of the tries together.
 _RUN_FUEL = 200_000
 _SEARCH_FUEL = 1_000_000
-# The parameters by which PyPTO tells a function where it runs, and the seat's field for each.
-_SEAT_PARAMETERS = {
-    "__pypto_spmd_block_idx": "block",
-    "__pypto_spmd_block_num": "blocks",
-    "__pypto_spmd_subblock_idx": "subblock",
-}
-
 # One way to set arguments: pairs of name and value.
 _Choice = dict[str, int]
 
@@ -59,7 +48,7 @@ def record_module(module: Module, request: Request, probe: Probe | None = None) 
         _Entry(
             halves, module, Machine(module.source, recorder, request.time_limit, deadline), request
         )
-        for halves in _paired(module.entries(request.call), module.entries(""))
+        for halves in paired(module.entries(request.call), module.entries(""))
     ]
     known = {name for entry in entries for half in entry.halves for name in half.scalars}
     for name in request.args:
@@ -67,82 +56,14 @@ def record_module(module: Module, request: Request, probe: Probe | None = None) 
             raise InputError(f"--arg {name}: no scalar argument has it; {suggest(name, known)}")
     for entry in entries:
         entry.sweep(probe)
-    return recorder.trace()
-
-
-def _paired(wanted: list[Function], roots: list[Function]) -> list[tuple[Function, ...]]:
-    """Each entry alone, or with the function for the other kind of core that it syncs with."""
-    walked = {
-        f: [each for g in f.reach() for each in g.statement.walk()] for f in (*roots, *wanted)
-    }
-    syncing = [f for f in walked if any(each.op in cross_core.SYNC_OPS for each in walked[f])]
-    cubes, vectors = ([f for f in syncing if f.core == side] for side in SIDES)
-    peers = {
-        f: {symbol(s) for s in walked[f] if s.op == "pto.import_reserved_buffer"} for f in syncing
-    }
-    pairs = [(c, v) for c, v in product(cubes, vectors) if v.name in peers[c] or c.name in peers[v]]
-    rest = [[f for f in side if not any(f in pair for pair in pairs)] for side in (cubes, vectors)]
-    if len(rest[0]) == len(rest[1]) == 1:
-        pairs.append((rest[0][0], rest[1][0]))
-    found: list[tuple[Function, ...]] = [pair for pair in pairs if set(pair) & set(wanted)]
-    return found + [(f,) for f in wanted if not any(f in pair for pair in pairs)]
-
-
-class _Half:
-    """A function that is an entry, or one core's half of an entry."""
-
-    def __init__(self, function: Function, scope: Scope, buffers: dict[str, str]) -> None:
-        self.function, self.machine = function, scope.machine
-        # The slot and the type of each scalar parameter.
-        self.scalars: dict[str, tuple[int, str]] = {}
-        self.refs: dict[int, Ref] = {}
-        try:
-            for name, type_ in function.parameters():
-                self._bind(buffers.get(name, name), type_, scope.define(name))
-        except InputError as error:
-            raise self.machine.source.error(function.statement.start, str(error)) from None
-        self.body: Block = Translator(function).block(function.body or [], scope)
-        uses = Counter(name for each in function.statement.walk() for name in values(each.items))
-        self.used = {name for name in self.scalars if uses[f"%{name}"] > 1}
-        self.first_only = function.core == "vector" and cross_core.leaves_second_core_out(
-            function.statement, self.machine
-        )
-
-    def _bind(self, name: str, type_: str, slot: int) -> None:
-        shape = shape_of(type_)
-        if isinstance(shape, Tile):
-            self.refs[slot] = private_tile(shape, self.machine)
-        elif isinstance(shape, Tensor):
-            # A size that the type leaves open may be as large as any.
-            sizes = tuple(1 << 10 if size < 0 else size for size in shape.shape)
-            strides = tuple(abs(stride) << 10 if stride < 0 else stride for stride in shape.strides)
-            self.refs[slot] = Ref(Tensor(name[:100], shape.bits, sizes, strides), 0)
-        else:
-            self.scalars[name[1:]] = slot, type_
-
-    def run(self, inputs: dict[str, str]) -> None:
-        machine = self.machine
-        for name, (slot, type_) in self.scalars.items():
-            machine.frame[slot] = _scalar(name, inputs.get(name), type_)
-            if name in _SEAT_PARAMETERS and name in self.used and name not in inputs:
-                machine.frame[slot] = machine.ask(_SEAT_PARAMETERS[name])
-        for slot, ref in self.refs.items():
-            machine.frame[slot] = Ref(ref.shape, ref.address)
-        machine.queues, machine.on_return = {}, []
-        if not (self.first_only and machine.ask("subblock")):
-            self.body.run()
-        for step in reversed(machine.on_return):
-            step()
-
-
-def _same_buffers(first: Function, second: Function) -> dict[str, str]:
-    """For the second half's pointers that the first does not name: the one in the same position."""
-    ours, theirs = (
-        [name for name, type_ in f.parameters() if isinstance(shape_of(type_), Tensor)]
-        for f in (first, second)
-    )
-    pairs = zip(ours, theirs, strict=False)
-    return {other: name for name, other in pairs if other not in ours and name not in theirs}
+    trace, position = recorder.trace(), module.source.position
+    loops = [
+        Loop(module.source.name, range(position(s.start)[0], position(s.end)[0] + 1), fixed)
+        for entry in entries
+        for s, fixed in entry.machine.loops.items()
+    ]
+    trace.manifest.partial |= has_short_loop(trace, loops)
+    return trace
 
 
 class _Entry:
@@ -154,8 +75,8 @@ class _Entry:
         self.given = {name.removeprefix("%"): value for name, value in request.args.items()}
         reached = [each for function in functions for each in function.reach()]
         self.statements = [each for function in reached for each in function.statement.walk()]
-        buffers = _same_buffers(*functions) if len(functions) == 2 else {}
-        self.halves = [_Half(function, Scope(machine, module), buffers) for function in functions]
+        buffers = same_buffers(*functions) if len(functions) == 2 else {}
+        self.halves = [Half(function, Scope(machine, module), buffers) for function in functions]
         self.types = {
             name: type_ for half in self.halves for name, (_, type_) in half.scalars.items()
         }
@@ -163,7 +84,7 @@ class _Entry:
         self.open = [
             name
             for name, type_ in self.types.items()
-            if integer_bits(type_) and name not in self.given and name not in _SEAT_PARAMETERS
+            if integer_bits(type_) and name not in self.given and name not in SEAT_PARAMETERS
             if any(name in half.used for half in self.halves)
         ]
         named: set[str] = {function.core for function in functions if function.core != "any"}
@@ -328,22 +249,6 @@ class _Entry:
 
 def _joined(row: Sequence[_Choice]) -> _Choice:
     return {name: value for choice in row for name, value in choice.items()}
-
-
-def _scalar(name: str, text: str | None, type_: str) -> float | None:
-    if text is None:
-        return None
-    bits = integer_bits(type_)
-    word = {"true": "1", "false": "0"}.get(text.strip().lower(), text.strip())
-    try:
-        if not bits:
-            return float(word)
-        value = int(word, 16 if re.match("-?0[xX]", word) else 10)
-    except ValueError:
-        raise InputError(f"--arg {name}={text}: not a value of type {type_}") from None
-    if not -(1 << (bits - 1)) <= value < 1 << bits:
-        raise InputError(f"--arg {name}={text}: does not fit in {type_}")
-    return wrapped(value, bits)
 
 
 def _sample(axes: Sequence[list[_Choice]]) -> list[tuple[_Choice, ...]]:

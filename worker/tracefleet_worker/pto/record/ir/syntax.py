@@ -53,6 +53,17 @@ class Statement:
             for statement in region:
                 yield from statement.walk()
 
+    def attribute(self, name: str, default: str = "") -> str:
+        """The value of `name = value`, however deep in brackets."""
+        found = re.search(rf"(?<![\w%]){name} = (\S+)", " ".join(words(self.items)))
+        return found[1] if found else default
+
+    def number(self, name: str, default: int | None = None) -> int:
+        text = self.attribute(name, "" if default is None else str(default))
+        if not re.fullmatch(r"\d{1,12}", text):
+            raise InputError(f"{self.op} needs a whole number as {name}")
+        return int(text)
+
     def after(self, word: str) -> Item | None:
         """What follows `word` or `word =`."""
         if word not in self.items:

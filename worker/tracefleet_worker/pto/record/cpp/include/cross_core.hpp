@@ -89,8 +89,13 @@ struct TPipe {
         uint32_t C2V_CONSUMER_BUF, V2C_CONSUMER_BUF;
     } fifo;
 
-    static bool shouldWaitFree(uint32_t index) { return index >= Slots && index % SyncPeriod == 0; }
-    static bool shouldNotifyFree(uint32_t index) { return (index + 1) % SyncPeriod == 0; }
+    static constexpr bool shouldWaitFree(uint32_t index) { return index >= Slots && index % SyncPeriod == 0; }
+    static constexpr bool shouldNotifyFree(uint32_t index) { return (index + 1) % SyncPeriod == 0; }
+    static constexpr uint32_t countPendingFreeCredits(uint32_t pushes) {
+        int64_t owed = pushes / SyncPeriod;
+        for (uint32_t index = 0; index < pushes; index++) owed -= shouldWaitFree(index);
+        return owed > 0 ? owed : 0;
+    }
     static void step_(ptorec::QueueStep step, int split) {
         ptorec::sync("TPipe", step | direction_ << 2 | !!split << 5, ptorec::on_cube(), Flag);
     }
@@ -132,9 +137,7 @@ struct TPipe {
             ptorec::record({"TPipe.manual"});
             return;
         }
-        int64_t owed = prod.tileIndex / SyncPeriod;
-        for (uint32_t index = 0; index < prod.tileIndex; index++) owed -= shouldWaitFree(index);
-        while (owed-- > 0) step_(ptorec::ALLOCATE, split_);
+        for (uint32_t owed = countPendingFreeCredits(prod.tileIndex); owed; owed--) step_(ptorec::ALLOCATE, split_);
     }
 
     uint64_t slot_(uint64_t base, const End& end, bool offset = true) const {

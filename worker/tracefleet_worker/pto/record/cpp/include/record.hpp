@@ -10,6 +10,11 @@ template <class T>
 void await(T& argument) {
     if constexpr (requires { argument.ordinal_; }) argument.Wait();
 }
+// The library takes a scalar by value, so one that is passed from memory is loaded on S.
+template <class T>
+void load(T& argument) {
+    if constexpr (std::is_arithmetic_v<T> || requires { argument.top; }) load_scalar((const void*)&argument, sizeof(T));
+}
 }  // namespace ptorec
 
 namespace pto {
@@ -134,7 +139,7 @@ constexpr int flag_of(T value) {
 template <auto... V> constexpr int flags_of = (flag_of(V) | ... | 0);
 
 template <class T>
-void take(Call& call, bool windowed, T& argument) {
+__attribute__((no_sanitize_address)) void take(Call& call, bool windowed, T& argument) {
     if constexpr (requires { argument.operand_(); }) {
         if (call.operands < 8) call.operand[call.operands++] = argument.operand_();
     } else if constexpr (requires { argument->operand_(); }) {
@@ -155,6 +160,7 @@ template <class... A>
 pto::RecordEvent op(const char* name, bool windowed, int flags, A&... arguments) {
     Call call;
     call.name = name, call.flags = flags;
+    (load(arguments), ...);
     (await(arguments), ...);
     (take(call, windowed, arguments), ...);
     record(call);

@@ -7,7 +7,12 @@ namespace ptorec {
 
 constexpr int64_t REGISTER_BYTES = 256;
 
-template <class T> struct Register {};
+template <class T>
+struct Register {
+    Register() = default;
+    // A cast views the same lanes as another type.
+    template <class U> explicit Register(const Register<U>&) {}
+};
 // How many of a register's bytes a predicate can select, from the first on.
 struct Mask {
     int64_t bytes = REGISTER_BYTES;
@@ -58,6 +63,7 @@ void after_registers(const char* name, bool store, First&& first, Rest&&... rest
 template <class... A>
 Mask compute(const char* name, A&... arguments) {
     if constexpr ((std::is_pointer_v<std::decay_t<A>> || ...)) record({name});
+    (load(arguments), ...);
     // Its first operands may be predicates that it writes.
     int outputs = !strncmp(name, "pintlv", 6) || !strncmp(name, "pdintlv", 7) ? 2 : 1;
     ([&] {

@@ -46,6 +46,7 @@ void note_tile(const void* data, int64_t bytes);
 // Loads and stores of vector registers gather until the next instruction, and become one op.
 void begin_vector_scope();
 void vector_access(const void* pointer, int64_t bytes, bool store);
+void load_scalar(const void* pointer, int64_t size);
 // A scalar access that does not go through the data cache.
 void bypass_cache(const void* pointer, void* value, int64_t size, bool store);
 void* placed(int space, uint64_t address);

@@ -1,27 +1,19 @@
-"""Findings on flags, buffer ids, deadlocks and capacity, and on what was not modelled."""
-
-from collections.abc import Sequence
-
-import numpy as np
+"""Findings on the flags and buffer ids within one core, and on the deadlocks that they cause."""
 
 from tracefleet_worker.pto.check.analysis import Analysis
-from tracefleet_worker.pto.check.cells import batches
 from tracefleet_worker.pto.check.findings import (
-    Bytes,
     Findings,
     SyncFinding,
     flag_name,
-    locate,
     locate_instruction,
-    locate_site,
     setting_of,
     site_at,
 )
 from tracefleet_worker.pto.check.launches import Run
 from tracefleet_worker.pto.check.pairing import NOBODY, Rule
-from tracefleet_worker.pto.check.tables import Accesses, Tables
-from tracefleet_worker.pto.machine import BUFFER_IDS, CUBE_PIPES, EVENT_IDS, capacity
-from tracefleet_worker.pto.trace import GapKind, Manifest
+from tracefleet_worker.pto.check.tables import Tables
+from tracefleet_worker.pto.machine import BUFFER_IDS, CUBE_PIPES, EVENT_IDS
+from tracefleet_worker.pto.trace import Manifest
 
 # Kind, message and fix.
 _RULES: dict[Rule, tuple[str, str, str]] = {
@@ -99,62 +91,6 @@ _UNBALANCED = {
         "prime it: set {flags} once before the first wait, usually before the loop",
     ),
 }
-_GAPS: dict[GapKind, tuple[str, str]] = {
-    "unknown_op": (
-        "{name} is not an op that the checker knows, so its pipe and bytes were not checked",
-        "check its spelling, or review the sync around it by hand",
-    ),
-    "cross_core": (
-        "{name} syncs with another core, which is not modelled",
-        "review the hand-over by hand; the order within each core was checked",
-    ),
-    "data_branch": (
-        "{name} takes a branch, an address or an id from tile data, so not every path was checked",
-        "pass the value as a scalar argument, and check the kernel with each value that matters",
-    ),
-    "unit_flag": (
-        "{name} uses a unit flag, which orders M and FIX in a way that is not modelled",
-        "review the accumulator's hand-over by hand",
-    ),
-    "not_reached": (
-        "{name} never ran, and neither did any other, so nothing was checked",
-        "look at the guards around it, and at --arch, --call, --arg and -D",
-    ),
-}
-
-
-def report_gaps(manifest: Manifest, findings: Findings) -> None:
-    faulty = {finding.entry for finding in findings.of("fault")}
-    for gap in manifest.gaps:
-        if gap.kind == "not_reached" and gap.name.removeprefix("@") in faulty:
-            continue
-        key = manifest.places[gap.place][0], gap.name
-        if findings.wants(gap.kind, key):
-            message, fix = _GAPS[gap.kind]
-            finding = SyncFinding(
-                kind=gap.kind,
-                severity="incomplete",
-                message=f"{gap.name} {gap.why}" if gap.why else message.format(name=gap.name),
-                fix="review the sync around it by hand"
-                if gap.why and gap.kind == "unknown_op"
-                else fix,
-                locations=[locate(manifest, gap.place, gap.name)],
-            )
-            findings.add(key, finding)
-
-
-def report_idleness(tables: Tables, analyses: Sequence[Analysis], findings: Findings) -> None:
-    """A trace in which no op ran shows nothing about the kernel."""
-    manifest = tables.manifest
-    used = {number for analysis in analyses for number in analysis.used.tolist()}
-    if not any(manifest.sites[number].does_work for number in used):
-        finding = SyncFinding(
-            kind="not_reached",
-            severity="incomplete",
-            message=f"{manifest.kernel} ran no op with these inputs, so nothing was checked",
-            fix=_GAPS["not_reached"][1],
-        )
-        findings.add(None, finding)
 
 
 def report_breaches(manifest: Manifest, analysis: Analysis, findings: Findings) -> None:
@@ -323,51 +259,3 @@ def report_hanging_barriers(tables: Tables, analysis: Analysis, findings: Findin
                     **setting_of(run, index),
                 )
                 findings.add(site.place, finding)
-
-
-def report_capacity(tables: Tables, run: Run, accesses: Accesses, findings: Findings) -> None:
-    manifest = tables.manifest
-    sizes = [capacity(manifest.arch, memory.space) or 0 for memory in tables.memories]
-    size = np.array(sizes, np.int64)[tables.operand_memory]
-    placed = np.array([memory.placed for memory in tables.memories], np.bool_)[
-        tables.operand_memory
-    ]
-    # The highest address at which each operand of the source still fits.
-    highest = size - tables.region_extent[tables.operand_region]
-    bounded = (size > 0) & (placed | (highest < 0))
-    firsts: dict[int, int] = {}
-    for part in batches(len(accesses.operand)):
-        operands, addresses = accesses.operand[part], accesses.address[part]
-        outside = bounded[operands] & ((addresses < 0) | (addresses > highest[operands]))
-        new, where = np.unique(operands[outside], return_index=True)
-        firsts = (
-            dict(
-                zip(
-                    new.tolist(),
-                    (part.start + np.flatnonzero(outside)[where]).tolist(),
-                    strict=True,
-                )
-            )
-            | firsts
-        )
-    for index, operand, address in (accesses.at(first) for _, first in sorted(firsts.items())):
-        region = manifest.regions[tables.operand_region[operand]]
-        site = manifest.sites[tables.operand_site[operand]]
-        start = address if region.placed else 0
-        span = Bytes(space=region.space, start=start, end=start + region.extent)
-        # How much of a scratch tile the library uses is not known.
-        scratch = tables.operand_is_scratch[operand]
-        kind = "scratch_capacity" if scratch else "capacity"
-        if findings.wants(kind, key := (run.launch.entry, region.space, region.tile)):
-            finding = SyncFinding(
-                kind=kind,
-                severity="advice" if scratch else "fault",
-                message=f"{site.name} {'may touch' if scratch else 'touches'} {span}, and "
-                f"{region.space} has {size[operand] // 1024} KiB on {manifest.arch}",
-                fix="move the tile or make it smaller",
-                locations=[locate_site(manifest, site)],
-                pipes=[site.pipe] if site.pipe else [],
-                bytes=span,
-                **setting_of(run, index),
-            )
-            findings.add(key, finding)

@@ -8,8 +8,8 @@ from typing import cast
 from tracefleet_shared.errors import InputError, suggest
 from tracefleet_worker.pto.machine import CACHE_LINE, PIPES, Pipe
 from tracefleet_worker.pto.record import ops
-from tracefleet_worker.pto.record.ir.memory import private_tile
 from tracefleet_worker.pto.record.ir.scope import Scope, Step
+from tracefleet_worker.pto.record.ir.statements.memory import private_tile
 from tracefleet_worker.pto.record.ir.syntax import Group, Item, Statement, split, values, words
 from tracefleet_worker.pto.record.ir.values import Ref, shape_of
 from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile

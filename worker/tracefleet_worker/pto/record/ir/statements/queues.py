@@ -1,4 +1,4 @@
-"""Statements that sync cores: signals and waits, SYNCALL, and the queues between cube and vector.
+"""Statements on the queues between a cube core and its vector cores.
 
 The compiler turns a queue into the library's TPipe, so this follows include/cross_core.hpp.
 """
@@ -6,17 +6,15 @@ The compiler turns a queue into the library's TPipe, so this follows include/cro
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 from tracefleet_shared.errors import InputError
-from tracefleet_worker.pto.machine import LaunchKind
 from tracefleet_worker.pto.record import cross_core
-from tracefleet_worker.pto.record.cross_core import Direction, Doubt, QueueStep, Sync
-from tracefleet_worker.pto.record.ir.instructions import options_of, pipe_named
-from tracefleet_worker.pto.record.ir.memory import PRIVATE, private_tile, with_valid
+from tracefleet_worker.pto.record.cross_core import Direction, QueueStep
 from tracefleet_worker.pto.record.ir.module import symbol
 from tracefleet_worker.pto.record.ir.scope import Machine, Scope, Step, result_type
-from tracefleet_worker.pto.record.ir.syntax import Group, Statement, split, values, words
+from tracefleet_worker.pto.record.ir.statements.instructions import options_of
+from tracefleet_worker.pto.record.ir.statements.memory import PRIVATE, private_tile, with_valid
+from tracefleet_worker.pto.record.ir.syntax import Group, Statement, values, words
 from tracefleet_worker.pto.record.ir.values import Ref, shape_of
 from tracefleet_worker.pto.record.operands import Operand, Tensor, Tile, box_of
 from tracefleet_worker.pto.record.plans import Call
@@ -24,22 +22,8 @@ from tracefleet_worker.pto.record.plans import Call
 # Buffers that the compiler is to place lie from here on, beyond the tiles that have no address.
 _UNPLACED = 200_000 * PRIVATE
 _ROWS, _COLS = 1, 2
-_SYNC_CORES: dict[str, LaunchKind] = {"aiv_only": "vector", "aic_only": "cube", "mix": "mixed"}
-_VERSIONS = Doubt("is an intra-block flag on A5 in one version of ptoas and FFTS in another")
 _QUEUE_OP = re.compile(r"pto\.(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?")
 _SETUPS = ("pto.aic_initialize_pipe", "pto.aiv_initialize_pipe")
-
-
-def _attribute(statement: Statement, name: str, default: str = "") -> str:
-    found = re.search(rf"(?<![\w%]){name} = (\S+)", " ".join(words(statement.items)))
-    return found[1] if found else default
-
-
-def _number(statement: Statement, name: str, default: int | None = None) -> int:
-    text = _attribute(statement, name, "" if default is None else str(default))
-    if not re.fullmatch(r"\d{1,12}", text):
-        raise InputError(f"{statement.op} needs a whole number as {name}")
-    return int(text)
 
 
 def leaves_second_core_out(vector_code: Statement, machine: Machine) -> bool:
@@ -47,62 +31,12 @@ def leaves_second_core_out(vector_code: Statement, machine: Machine) -> bool:
     statements = list(vector_code.walk()) if machine.recorder.arch == "a5" else []
     queued = (each for each in statements if _QUEUE_OP.fullmatch(each.op))
     own_choice = any(each.op.startswith("pto.get_subblock") for each in statements)
-    return not own_choice and any(_attribute(each, "split") == "0" for each in queued)
-
-
-def _flag(statement: Statement, scope: Scope) -> Step:
-    machine, name, place = scope.machine, statement.op[4:], scope.place(statement)
-    arguments = [part[0] for part in split(statement.group("[") or statement.items)]
-    if len(arguments) < 2:
-        raise InputError(f"{statement.op} takes a pipe and an id")
-    pipe, slot = pipe_named(str(arguments[0])), scope.slot(arguments[1])
-    mode = _number(statement, "ffts_mode", 0 if "cross_block" in name else 2)
-    on_a5, on_data = machine.recorder.arch == "a5", scope.on_data(statement)
-
-    def steps(ident: int) -> list[Sync] | Doubt:
-        if "intra" in name:
-            return [Sync("await" if "wait" in name else "signal", "intra", pipe, ident)]
-        if on_a5 and name.startswith("sync.") and "ffts_mode" not in machine.source.text:
-            return _VERSIONS
-        if "wait" in name:
-            return [Sync("await", "ffts", pipe if on_a5 else "S", ident)]
-        return cross_core.ffts_signal(pipe, mode, ident)
-
-    plan = cache(lambda ident: machine.recorder.plan.cross_core(name, place, steps(ident)))
-
-    def step() -> None:
-        if machine.frame[slot] is None:
-            on_data()
-        machine.recorder.op(plan(machine.frame[slot] or 0))
-
-    return step
-
-
-def _sync_all(statement: Statement, scope: Scope) -> Step:
-    machine, place, slots = scope.machine, scope.place(statement), scope.operands(statement)
-    text, on_data = " ".join(words(statement.items)), scope.on_data(statement)
-    cores: LaunchKind = next(
-        (kind for word, kind in _SYNC_CORES.items() if f"<{word}>" in text), "vector"
-    )
-
-    def step() -> None:
-        numbers = [
-            machine.frame[slot] for slot in slots if not isinstance(machine.frame[slot], Ref)
-        ]
-        if None in numbers:
-            on_data()
-        if "<soft>" in text:
-            steps = cross_core.soft_sync_all(cores, [0, *numbers][-1] or 0, machine.on_cube())
-        else:
-            steps = cross_core.sync_all(cores, machine.recorder.arch, machine.on_cube())
-        machine.recorder.op(machine.recorder.plan.cross_core("syncall", place, steps))
-
-    return step
+    return not own_choice and any(each.attribute("split") == "0" for each in queued)
 
 
 def _reserve(statement: Statement, scope: Scope) -> Step:
     """The address of a reserved buffer, which the other core imports by its name."""
-    name, peer = _attribute(statement, "name"), symbol(statement)
+    name, peer = statement.attribute("name"), symbol(statement)
     reserved = [
         (function.name, each)
         for function in scope.module.functions
@@ -110,8 +44,8 @@ def _reserve(statement: Statement, scope: Scope) -> Step:
         if each.op == "pto.reserve_buffer"
     ]
     for number, (owner, each) in enumerate(reserved):
-        if each is statement or (owner, _attribute(each, "name")) == (peer, name):
-            scope.result(statement, _number(each, "base", _UNPLACED + number * PRIVATE))
+        if each is statement or (owner, each.attribute("name")) == (peer, name):
+            scope.result(statement, each.number("base", _UNPLACED + number * PRIVATE))
             return lambda: None
     scope.result(statement, _UNPLACED + len(reserved) * PRIVATE)
     return lambda: None
@@ -263,22 +197,22 @@ def _first_flag(statement: Statement, scope: Scope) -> int:
         for each in function.statement.walk()
         if re.fullmatch(r"pto\.\w*initialize_\w*pipe", each.op)
     ]
-    setups.sort(key=lambda each: _number(each, "id", 0))
+    setups.sort(key=lambda each: each.number("id", 0))
     earlier = setups[: setups.index(statement)]
-    return sum(4 if _number(each, "dir_mask") == Direction.BOTH else 2 for each in earlier)
+    return sum(4 if each.number("dir_mask") == Direction.BOTH else 2 for each in earlier)
 
 
 def _initialize(statement: Statement, scope: Scope) -> Step:
     machine, place, on_data = scope.machine, scope.place(statement), scope.on_data(statement)
-    direction, size = _number(statement, "dir_mask"), _number(statement, "slot_size")
-    slots = max(1, _number(statement, "slot_num", 4 if direction == Direction.BOTH else 8))
-    local_slots = max(1, _number(statement, "local_slot_num", slots))
-    flag = _number(statement, "flag_base", _first_flag(statement, scope))
+    direction, size = statement.number("dir_mask"), statement.number("slot_size")
+    slots = max(1, statement.number("slot_num", 4 if direction == Direction.BOTH else 8))
+    local_slots = max(1, statement.number("local_slot_num", slots))
+    flag = statement.number("flag_base", _first_flag(statement, scope))
     if statement.op in _SETUPS:
         on_a5 = machine.recorder.arch == "a5"
         rings = ["gm_slot_tensor", *["gm_slot_buffer"] * (not on_a5)]
-        given = [next(filter(None, (_attribute(statement, name) for name in rings)), "")]
-        given += (_attribute(statement, f"{way}_consumer_buf") for way in ("c2v", "v2c"))
+        given = [next(filter(None, (statement.attribute(name) for name in rings)), "")]
+        given += (statement.attribute(f"{way}_consumer_buf") for way in ("c2v", "v2c"))
     else:
         given = [""] * ("l2l" in statement.op) + values(statement.items) + ["", ""]
         given = [given[0], given[1], given[2 if direction == Direction.BOTH else 1]]
@@ -290,7 +224,7 @@ def _initialize(statement: Statement, scope: Scope) -> Step:
     options = options_of(statement) | (
         {"narrows"} if "epilogue" in " ".join(words(statement.items)) else set()
     )
-    number = _number(statement, "id", 0)
+    number = statement.number("id", 0)
 
     def step() -> None:
         frame = machine.frame
@@ -329,8 +263,8 @@ def _queue_op(statement: Statement, scope: Scope) -> Step:
     machine, on_data, name = scope.machine, scope.on_data(statement), statement.op[4:]
     verb, way, number = (
         name.partition("_")[0],
-        _number(statement, "split", 0),
-        _number(statement, "id", 0),
+        statement.number("split", 0),
+        statement.number("id", 0),
     )
     chosen = statement.after("aiv_subblockid")
     core_slots = (
@@ -398,19 +332,14 @@ _QUEUE_OPS = [
     for verb, way in (("tpush", "to"), ("talloc", "to"), ("tpop", "from"), ("tfree", "from"))
     for end in ("", f"_{way}_aic", f"_{way}_aiv")
 ]
-_FLAGS = [f"pto.{verb}_{reach}_block" for verb in ("set", "wait") for reach in ("cross", "intra")]
 # The ops that show a function to be one core's half of a kernel.
-SYNC_OPS = frozenset(
-    [*_QUEUE_OPS, *_SETUPS, *_FLAGS, "pto.sync.set", "pto.sync.wait", "pto.syncall"]
-)
+SYNC_OPS = frozenset([*_QUEUE_OPS, *_SETUPS])
 
 TRANSLATORS: dict[str, Callable[[Statement, Scope], Step]] = {
-    **dict.fromkeys([*_FLAGS, "pto.sync.set", "pto.sync.wait"], _flag),
     **dict.fromkeys(_QUEUE_OPS, _queue_op),
     **dict.fromkeys(
         [*_SETUPS, "pto.initialize_l2l_pipe", "pto.initialize_l2g2l_pipe"], _initialize
     ),
     **dict.fromkeys(["pto.reserve_buffer", "pto.import_reserved_buffer"], _reserve),
     "pto.declare_global": _declare_view,
-    "pto.syncall": _sync_all,
 }

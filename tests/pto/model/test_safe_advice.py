@@ -8,7 +8,7 @@ import pytest
 
 from tests.pto.cores import cluster, judged
 from tests.pto.kernels import checked, kernel, kinds, trace_of
-from tests.pto.test_inner_sync import EXPAND, GATHER, PUT, READ, SCATTER, TSELS, WRITE
+from tests.pto.model.test_inner_sync import EXPAND, GATHER, PUT, READ, SCATTER, TSELS, WRITE
 from tracefleet_worker.pto.check import check
 from tracefleet_worker.pto.insert import insert
 from tracefleet_worker.pto.request import Request

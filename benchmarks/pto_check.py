@@ -1,7 +1,9 @@
-"""Times recording and judging PTO traces of 100,000 and 1,000,000 tile ops.
+"""Measures the PTO checker. With no mode, times recording and judging so many tile ops.
 
-python benchmarks/pto_check.py [OPS...]
-python benchmarks/pto_check.py limits    the memory that the worst traces of each kind take
+python -m benchmarks.pto_check [OPS...]
+python -m benchmarks.pto_check limits            the memory that the worst traces of each kind take
+python -m benchmarks.pto_check agreement [N]     N random kernels against exhaustive search
+python -m benchmarks.pto_check deletions DIR...  take signals and waits out of clean traces
 """
 
 import os
@@ -9,13 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tracefleet_worker.pto.machine import PIPES
+from tracefleet_worker.pto.machine import COUNTER_IDS, PIPES
+from tracefleet_worker.pto.memory_budget import MemoryBudget
 from tracefleet_worker.pto.trace import (
     MAX_INSTRUCTIONS,
     REVISION,
@@ -196,10 +201,59 @@ def limits() -> None:
         print(f"| {name} | {low / MAX_INSTRUCTIONS:.0%} | {peak} | {seconds:.0f} |", flush=True)
 
 
+def agreement(count: int) -> None:
+    """A disagreement stops the run with the kernel that shows it."""
+    from tests.pto.model.test_core_interleavings import compare
+
+    for arch in ("a2a3", "a5"):
+        print(arch, dict(compare(arch, count // 2, seed=1)), flush=True)
+
+
+def without(trace: Trace, gone: NDArray[np.bool_]) -> Trace:
+    """The trace less some instructions that have no operands."""
+    executions, start = [], 0
+    for each in trace.manifest.executions:
+        left = int(np.count_nonzero(~gone[start : (start := start + each.instructions)]))
+        executions.append(each.model_copy(update={"instructions": left}))
+    manifest = trace.manifest.model_copy(update={"executions": executions, "partial": True})
+    return Trace(manifest, trace.sites[~gone], trace.ids[~gone], trace.addresses)
+
+
+def deletions(folders: Sequence[str]) -> None:
+    """Delete each signal or wait of the source in turn, and then all of them on each id."""
+    from tracefleet_worker.pto.check import check
+
+    results: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for folder in folders:
+        trace = Trace.read(Path(folder), MemoryBudget())
+        written = defaultdict(list)
+        for number in np.unique(trace.sites).tolist():
+            if (site := trace.manifest.sites[number]).channel:
+                written[site.kind, site.name, site.place].append(number)
+        if not written or check(trace).result != "clean":
+            continue
+        results["kernels"]["clean"] += 1
+        chosen = [(kind, np.isin(trace.sites, sites)) for (kind, *_), sites in written.items()]
+        crossing, ids = np.any([gone for _, gone in chosen], axis=0), trace.ids % COUNTER_IDS
+        chosen += [("whole id", crossing & (ids == n)) for n in np.unique(ids[crossing])]
+        for what, gone in chosen:
+            results[what][result := check(without(trace, gone)).result] += 1
+            if result != "faulty":
+                site = trace.manifest.sites[trace.sites[gone][0]]
+                file, line, *_ = trace.manifest.lines[trace.manifest.places[site.place][0]]
+                print(f"{result} without {what} {ids[gone][0]}, {site.name} at {file}:{line}")
+    for what, counts in results.items():
+        print(what, dict(counts))
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["limits", *_]:
             limits()
+        case ["agreement", *count]:
+            agreement(int(*count or [5000]))
+        case ["deletions", *folders]:
+            deletions(folders)
         case ["write", name, size, out]:
             WORST[name](int(size)).write(Path(out))
         case sizes:

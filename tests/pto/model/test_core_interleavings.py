@@ -68,6 +68,21 @@ class Search:
         senders = CORES[1:] if core == "cube" or ident >= 4 else CORES[:1]
         return min(finished(who, ("signal",), ident) for who in senders) - taken
 
+    def leaves_counts(self):
+        """Whether, once all has run, a core has taken fewer counts than one sender gave it."""
+        left = Counter()
+        for (core, _), (word, *rest) in self.all.items():
+            if word == "signal":
+                reached = CORES[1:] if core == "cube" or rest[2] == "1" else CORES[:1]
+                left.update((core, to, int(rest[1])) for to in reached)
+            elif word == "send":
+                second, ident = divmod(int(rest[1]), 16)
+                to = CORES[1 + second] if core == "cube" else "cube"
+                left[core, to, ident + 16 * (core == "second")] += 1
+            elif word in ("await", "receive"):
+                left.subtract((sender, core, int(rest[-1])) for sender in CORES)
+        return any(count > 0 for count in left.values())
+
     def clash(self, a, b):
         one, other = self.all[a], self.all[b]
         words = {one[0], other[0]}
@@ -108,6 +123,9 @@ def random_programs(random, arch):
         taken = program.pop(random.randrange(len(program)))
         if random.random() < 0.7 or taken.startswith(("load", "store")):
             program.insert(random.randint(0, len(program)), taken)
+    if program and random.random() < 0.3:
+        repeated = [each for each in program if not each.startswith(("load", "store"))]
+        program += random.sample(repeated, min(1, len(repeated)))
     return programs
 
 
@@ -128,12 +146,14 @@ def compare(arch, count, seed=7):
         assert races <= search.races, programs
         assert ("deadlock" in kinds(findings)) == search.hangs, programs
         assert bool(races) == bool(search.races) or search.hangs, programs
+        assert ("leftover_count" in kinds(findings)) == search.leaves_counts(), programs
         outcomes["hangs" if search.hangs else "races" if races else "neither"] += 1
+        outcomes["with counts left"] += search.leaves_counts()
     return outcomes
 
 
 @pytest.mark.parametrize("arch", ["a2a3", "a5"])
 def test_checker_agrees_with_exhaustive_search_on_three_cores(arch):
     outcomes = compare(arch, 150)
-    assert min(outcomes[each] for each in ("hangs", "races", "neither")) >= 3
+    assert min(outcomes[each] for each in ("hangs", "races", "neither", "with counts left")) >= 3
     assert outcomes["in doubt"] <= 15

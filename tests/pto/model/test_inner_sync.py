@@ -11,6 +11,7 @@ EXPAND = "pto.trowexpand ins(%x : !T) outs(%y : !T)"
 GATHER = "pto.mgather ins(%src, %x : !G, !T) outs(%y : !T)"
 SCATTER = "pto.mscatter ins(%x, %y : !T, !T) outs(%dst : !G)"
 PUT = "pto.comm.tput(%dst, %src, buf(%x) : !G, !G, !T)"
+GET = PUT.replace("tput", "tget")
 NOTIFY = "pto.comm.tnotify(%src, %n : !G, index)"
 DIVIDE = f"{INTS} pto.tdivs ins(%i, %n : {INT}, index) outs(%j : {INT}); pass V MTE3;"
 DIVIDE += f"pto.tstore ins(%j : {INT}) outs(%dst : !G)"
@@ -44,6 +45,11 @@ DCCI, DSB = "pto.cmo.cacheinvalid %dst single_cache_line : !G", "pto.fence.barri
         (f"set MTE3 MTE2; {PUT}; wait MTE3 MTE2", "double_set", "double_set"),
         (f"{PUT}; {NOTIFY}", "raw", "raw"),
         (f"{PUT}; pass MTE3 S; {NOTIFY}", "", ""),
+        (f"{WRITE}; {NOTIFY}", "raw", "raw"),
+        (f"{WRITE}; {DCCI}; {DSB}; {NOTIFY}", "", ""),
+        (f"exp y z; {PUT}; barrier MTE3; store z", "raw", "raw"),
+        (f"exp y z; {GET}; barrier MTE3; store z", "", ""),
+        (f"{GET}; exp y x", "war", "war"),
         (DIVIDE, "", "raw"),
         ("exp x y; pto.tcolmax ins(%z : !T) outs(%z : !T); exp y x", "", ""),
         (f"{WRITE}; pass S MTE2; reload x", "raw", "raw"),
@@ -58,6 +64,17 @@ DCCI, DSB = "pto.cmo.cacheinvalid %dst single_cache_line : !G", "pto.fence.barri
 def test_findings(body, on_a2a3, on_a5):
     for arch, expected in (("a2a3", on_a2a3), ("a5", on_a5)):
         assert kinds(checked(body, arch).findings) == set(expected.split()), arch
+
+
+@pytest.mark.parametrize("flag", ["set V V", "wait V V", "pass V V", "wait V V; set V V"])
+def test_flag_to_its_own_pipe_is_to_be_removed_and_never_primed(flag):
+    assert {finding.cause for finding in checked(f"load x; {flag}").findings} == {"self_flag"}
+
+
+@pytest.mark.parametrize(("flush", "asked"), [("", True), (f"{DCCI}; {DSB};", False)])
+def test_fix_asks_for_dcci_only_where_there_is_none(flush, asked):
+    (finding,) = checked(f"{WRITE}; {flush} reload x").findings
+    assert ("dcci" in finding.fix) == asked
 
 
 def test_kernel_whose_inputs_run_no_op_is_incomplete():
@@ -77,6 +94,9 @@ BOTH = "pto.tadd ins(%x, %w : !T, !T) outs(%z : !T)"
         ("load x; exp x z; load xy; exp x z", True),
         (f"{TWIN} load x; load w; {BOTH}", True),
         (f"{TWIN} load x; store x; load w; {BOTH}", True),
+        ("load x; exp x xy; exp x z", True),
+        (f"{TWIN} load x; exp x w; {BOTH}", True),
+        (f"{TWIN} load x; pto.texpands ins(%one : f32) outs(%w : !T); {BOTH}", True),
         ("load x; exp x z; load xy; exp xy z; load x; exp x z", False),
         (f"{TWIN} load x; exp x w; store x", False),
         (f"{TWIN} load x; load w; exp x z", False),

@@ -8,7 +8,17 @@ import pytest
 
 from tests.pto.cores import cluster, judged
 from tests.pto.kernels import checked, kernel, kinds, trace_of
-from tests.pto.model.test_inner_sync import EXPAND, GATHER, PUT, READ, SCATTER, TSELS, WRITE
+from tests.pto.model.test_inner_sync import (
+    EXPAND,
+    GATHER,
+    GET,
+    NOTIFY,
+    PUT,
+    READ,
+    SCATTER,
+    TSELS,
+    WRITE,
+)
 from tracefleet_worker.pto.check import check
 from tracefleet_worker.pto.insert import insert
 from tracefleet_worker.pto.request import Request
@@ -69,10 +79,34 @@ def test_taking_all_advice_leaves_a_clean_kernel_with_none(arch):
 def test_insert_leaves_a_clean_kernel_with_no_advice(tmp_path, arch, style):
     random, path = Random(5), tmp_path / "k.pto"
     for _ in range(12):
-        path.write_text(kernel(";".join([*random_ops(random, [WRITE, READ]), "load x"])))
+        path.write_text(
+            kernel(";".join([*random_ops(random, [WRITE, READ, GET, NOTIFY]), "load x"]))
+        )
         text, _, outcome = insert(Request(path, arch), style, "out.pto")
         assert (outcome.result, kinds(outcome.advice) & ON_SYNC) == ("clean", set()), text
         assert check(trace_of(text, arch, n=7)).result == "clean", text
+
+
+def test_insert_puts_every_store_before_a_signal_to_another_device(tmp_path):
+    (tmp_path / "k.pto").write_text(kernel(f"loop i; {PUT}; {NOTIFY}; {WRITE}; end"))
+    assert insert(Request(tmp_path / "k.pto", "a2a3"), "events", "o").outcome.result == "clean"
+
+
+ROTATING = (
+    "%c4 = arith.constant 4 : index; %size = arith.constant 1024 : index;"
+    "loop i; %slot = arith.remui %i, %c4 : index; %at = arith.muli %slot, %size : index;"
+    "%t = pto.alloc_tile addr = %at : !T; barrier ALL; load t; pass MTE2 V; exp t t; end"
+)
+
+
+@pytest.mark.parametrize(
+    ("body", "enough"),
+    [("loop i; barrier ALL; load x; pass MTE2 V; exp x x; end", 3), (ROTATING, 5)],
+)
+def test_no_advice_from_a_loop_too_short_to_reuse_its_tiles(body, enough):
+    for trips in range(1, enough + 1):
+        advice = kinds(checked(body, n=trips).advice) & ON_SYNC
+        assert advice == ({"global_barrier"} if trips == enough else set()), trips
 
 
 def test_insert_keeps_clear_of_the_ids_that_the_library_uses(tmp_path):

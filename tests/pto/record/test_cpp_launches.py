@@ -71,6 +71,9 @@ BOTH = {
     ),
     "put": (vector("TSTORE(g, y); comm::TPUT(h, g, x)"), "raw"),
     "no_op": (vector("for (int i = 0; i < 0; i++) TEXP(x, y)"), "not_reached"),
+    "only_flags": (vector("PASS(V, MTE2); if (get_block_idx() == 7) TEXP(x, y)"), "not_reached"),
+    "scalar_argument": (vector("TSTORE(g, x); TADDS(y, z, p[0])"), "raw"),
+    "scalar_argument_from_tile": (vector("TLOAD(x, g); TEXPANDS(y, x.data()[3])"), "raw"),
     "no_signal": (cores("TSTORE(g, acc)", "HALF; TLOAD(x, half_of)"), "raw"),
     "handover": (
         cores(
@@ -127,6 +130,13 @@ A5 = {
     "registers_too_early": (vector(f"TLOAD(x, g); {SCOPE.format(128)}"), "raw"),
     "store_too_early": (vector(f"{SCOPE.format(128)}; TSTORE(h, y)"), "raw"),
     "masked_tail": (vector(f"TASSIGN(z, 0x2120); {SCOPE.format(72)}; TLOAD(z, g)"), ""),
+    "register_cast": (
+        vector(
+            "TLOAD(x, g); __VEC_SCOPE__ { vector_f32 r; vector_u32 u; MaskReg m;"
+            "vsunpack(u, (vector_u32)r, LOWER); vadds(r, r, x.data()[0], m); }"
+        ),
+        "raw",
+    ),
     "gathered": (
         vector(
             "__VEC_SCOPE__ { vector_f32 r; vector_u32 i; MaskReg m;vgather2(r, x.data(), i, m); }"
@@ -166,3 +176,31 @@ def test_fused_example_is_clean_on_many_blocks():
     )
     assert (outcome.result, len(outcome.shown.run.cores)) == ("clean", 24)
     assert outcome.notes == ["Of 20 blocks, the first 7 and the last were checked."]
+
+
+REUSE = """\
+#include <pto/pto-inst.hpp>
+using namespace pto;
+__global__ AICORE void k(__gm__ float* p, int n, bool twice) {
+    GlobalTensor<float, Shape<1, 1, 1, 8, 16>, Stride<1, 1, 1, 16, 1>> g(p);
+    Tile<TileType::Vec, float, 8, 16> x;
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < 1; j++) pipe_barrier(PIPE_MTE3);
+    for (int i = 0; i < n; i++) {
+        pipe_barrier(PIPE_MTE2);
+        TLOAD(x, g);
+    }
+    pipe_barrier(PIPE_MTE2);
+    if (twice) TLOAD(x, g);
+    TEXPANDS(Tile<TileType::Vec, float, 8, 16>(), 0.f);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("n", "twice", "lines"), [("1", "true", []), ("3", "false", []), ("3", "true", [7])]
+)
+def test_no_advice_from_a_short_loop_or_an_op_that_never_ran(tmp_path, n, twice, lines):
+    (tmp_path / "k.cpp").write_text(REUSE)
+    outcome = check(record(Request(tmp_path / "k.cpp", "a2a3", args={"n": n, "twice": twice})))
+    assert (outcome.result, [each.locations[0].line for each in outcome.advice]) == ("clean", lines)

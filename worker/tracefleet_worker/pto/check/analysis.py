@@ -12,7 +12,7 @@ from tracefleet_worker.pto.check.dependences import Dependences, Rules
 from tracefleet_worker.pto.check.launches import Run
 from tracefleet_worker.pto.check.pairing import NOBODY, Pairing, pair
 from tracefleet_worker.pto.check.replay import Replayed, replay
-from tracefleet_worker.pto.check.scalar_cache import cache_times
+from tracefleet_worker.pto.check.scalar_cache import NEVER, CacheTimes, cache_times
 from tracefleet_worker.pto.check.tables import (
     LANES,
     READ,
@@ -52,6 +52,8 @@ class Race:
     second: Access
     count: int
     lack: Lack
+    # No dcci ever writes back the first access, which is a scalar store.
+    unflushed: bool = False
 
 
 @dataclass
@@ -132,12 +134,16 @@ def analyse(
         lacks = order.lacks(first, second, row)
         for lack in np.unique(lacks[lacks > 0]).tolist():
             _note_races(analysis, accesses, first[lacks == lack], second[lacks == lack], Lack(lack))
-    work.memory.free(order.nbytes)
     in_order = sorted(analysis.races.items(), key=lambda item: (item[1].second, item[1].first))
     analysis.races = dict(in_order)
     if len(run.cores) > 1:
         _orient_races(tables, analysis, accesses, work)
-    _check_notifies(tables, analysis)
+    if order.times:
+        never = set(accesses.instruction[order.times.flushed == NEVER].tolist())
+        for race in analysis.races.values():
+            race.unflushed = race.first.instruction in never
+    _check_notifies(tables, analysis, accesses, order.times)
+    work.memory.free(order.nbytes)
     return analysis
 
 
@@ -213,8 +219,10 @@ def _orient_races(tables: Tables, analysis: Analysis, accesses: Accesses, work: 
             race.first, race.second = race.second, race.first
 
 
-def _check_notifies(tables: Tables, analysis: Analysis) -> None:
-    """A signal to another device must follow the end of its core's stores."""
+def _check_notifies(
+    tables: Tables, analysis: Analysis, accesses: Accesses, times: CacheTimes | None
+) -> None:
+    """A signal to another device must follow the end of its core's stores, and their dcci."""
     run, (order, clocks) = analysis.run, (analysis.replayed.order, analysis.replayed.clocks)
     notifies = np.array([site.notifies for site in tables.manifest.sites], np.bool_)
     if not notifies[analysis.used].any():
@@ -231,3 +239,13 @@ def _check_notifies(tables: Tables, analysis: Analysis) -> None:
                 analysis.pairing.breach(run, "early_notify", int(order[row]), store)
             elif row < len(analysis.needs):
                 analysis.needs[row, lane] = max(store, analysis.needs[row, lane])
+    if times:
+        # Each core's instructions lie together, so the next signal is its own if it has one.
+        signals = np.append(np.sort(order[rows]), len(run.sites))
+        dirty = np.flatnonzero(times.flushed >= 0)
+        following = signals[np.searchsorted(signals, accesses.instruction[dirty])]
+        late = (following < len(run.sites)) & (times.flushed[dirty] > following)
+        for access, signal in zip(dirty[late].tolist(), following[late].tolist(), strict=True):
+            store = int(accesses.instruction[access])
+            if run.core_at(store) == run.core_at(signal):
+                analysis.pairing.breach(run, "missing_dcci", signal, store)

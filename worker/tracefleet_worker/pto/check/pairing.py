@@ -26,6 +26,7 @@ Rule = Literal[
     "library_id",
     "self_flag",
     "early_notify",
+    "missing_dcci",
     "no_buffer_ids",
     "buffer_out_of_range",
     "double_get",
@@ -98,8 +99,15 @@ class _Pairer:
             self.breach("out_of_range", index)
             # Keeps the number of flags small while near misses still pair up.
             ident = EVENT_IDS + ident % 64
-        if site.pipe == site.peer and site.kind == "set":
-            self.breach("self_flag", index)
+        if site.pipe == site.peer:
+            # It counts once, as no prime or drain can mend it.
+            if site.kind == "set" or (site.pipe, site.peer, ident, False) not in self.flags:
+                self.breach("self_flag", index)
+            if site.kind == "set":
+                self.flags[site.pipe, site.peer, ident, False] = _Flag()
+            else:
+                self.pairing.partner[index] = FREE
+            return
         if site.shares_id and site.kind == "set":
             theirs = self.flags.get((site.pipe, site.peer, ident, False))
             if theirs and theirs.open:

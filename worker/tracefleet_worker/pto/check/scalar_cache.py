@@ -14,7 +14,7 @@ from tracefleet_worker.pto.check.tables import READ, Accesses, Tables, Work
 from tracefleet_worker.pto.machine import CACHE_LINE
 from tracefleet_worker.pto.trace import Ints
 
-_NEVER = np.iinfo(np.int32).max
+NEVER = np.iinfo(np.int32).max
 # An access to more lines than this counts as one to all of its buffer.
 _MAX_LINES = 1_024
 _ALL_LINES = None
@@ -52,7 +52,7 @@ class _Cache:
         if reads:
             self.times.fetched[access] = min(oldest, fetched.get(_ALL_LINES, oldest))
         if holds:
-            self.times.flushed[access] = self.times.synced[access] = _NEVER
+            self.times.flushed[access] = self.times.synced[access] = NEVER
             self.dirty_lines[access] = len(keys)
             for line in keys:
                 self.dirty[buffer, line].append(access)

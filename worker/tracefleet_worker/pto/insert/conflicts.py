@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +73,22 @@ def find(trace: Trace, layout: Layout) -> Conflicts:
                 conflicts.invalidated[pair[1].path[-1]] = None
         if involved:
             conflicts.groups.append(list(involved))
+    _order_notifies(trace, tables, paths, conflicts)
     return conflicts
+
+
+def _order_notifies(trace: Trace, tables: Tables, paths: list[Path], conflicts: Conflicts) -> None:
+    """A signal to another device publishes every store of its core."""
+    sites = trace.manifest.sites
+    stores = tables.operand_site[tables.operand_in_gm & (tables.operand_mode != READ)]
+    for stream in trace.streams() if any(site.notifies for site in sites) else ():
+        signals = [sites[n] for n in np.unique(stream.sites).tolist() if sites[n].notifies]
+        for signal, number in product(signals, np.intersect1d(stores, stream.sites).tolist()):
+            store = Op(paths[sites[number].place], PIPES[tables.pipe[number]])
+            if store.pipe != "S":
+                conflicts.pairs.setdefault((store, Op(paths[signal.place], "S")), 0)
+            elif sites[number].cached:
+                conflicts.flushed[store.path[-1]] = None
 
 
 def fewer_slots(a: int, b: int) -> int:

@@ -39,6 +39,11 @@ _RULES: dict[Rule, tuple[str, str, str]] = {
         "add set_flag(PIPE_{other_pipe}, PIPE_S, id) after {other_op} and its wait_flag "
         "before {op}",
     ),
+    "missing_dcci": (
+        "raw",
+        "{op} may signal another device while what {other_op} wrote is still in the data cache",
+        "after {other_op}, add dcci on its line, then dsb(DSB_DDR)",
+    ),
     "out_of_range": (
         "event_id",
         f"flag {{flag}} is out of range: ids run from 0 to {EVENT_IDS - 1}",

@@ -164,7 +164,7 @@ class RaceReporter:
         if race.lack != Lack.ORDER:
             cause, fix = _CACHE_CAUSES[race.lack]
             return cause, fix.format(a=a, b=b)
-        flush = f"; before that, add {_FLUSH}" if first.site.cached and first.writes else ""
+        flush = f"; before that, add {_FLUSH}" if race.unflushed else ""
         if first.core == second.core:
             cause, fix = self._local_cause(analysis, race, first, second, a, b)
             return cause, fix + flush

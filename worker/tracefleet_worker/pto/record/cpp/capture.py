@@ -31,7 +31,7 @@ def record_cpp(request: Request) -> Trace:
     with TemporaryDirectory(prefix="pto-sync-") as name:
         scratch = Path(name).resolve()
         sources = Sources(request, scratch)
-        builder = Builder(request, sources, scratch)
+        builder, outline = Builder(request, sources, scratch), Outline(sources)
         found = {core: entries for core in builder.cores() if (entries := builder.entries(core))}
         if not found:
             # A syntax error may be what hides the entry.
@@ -57,12 +57,16 @@ def record_cpp(request: Request) -> Trace:
             gaps, ran = len(recorder.tables.gaps.rows), _record_entry(entry, own, request, recorder)
             sites = [site for each in ran for site in each.sites]
             explained = len(recorder.tables.gaps.rows) > gaps or any(each.unsure for each in ran)
-            if not (does_work(sites) or explained):
+            # Beside other entries, one that has flags and no way to reach an op tests those flags.
+            only_flags = len(every) > 1 and any(site.peer for site in sites)
+            places, lines = recorder.tables.places.rows, recorder.tables.lines.rows
+            frames = {lines[number] for site in sites for number in places[site.place]}
+            if not (does_work(sites) or explained or (only_flags and outline.has_one_path(frames))):
                 _note_idle(entry, len(every) == 1, sources, recorder)
         if _is_one_to_one(sources, request):
             line = Line(request.kernel.name, 0, 0, "")
             recorder.tables.gap("cross_core", "the kernel", recorder.tables.place([line]), _RATIO)
-    recorded, outline = recorder.trace(), Outline(sources)
+    recorded = recorder.trace()
     recorded.manifest.partial = outline.has_unreached_op(recorded.manifest) or has_short_loop(
         recorded, outline.loops
     )

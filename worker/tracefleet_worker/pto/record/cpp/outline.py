@@ -3,17 +3,19 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tracefleet_worker.pto.record import ops
 from tracefleet_worker.pto.record.cpp.sources import Sources, code_of
 from tracefleet_worker.pto.record.short_loops import Loop
-from tracefleet_worker.pto.trace import Manifest
+from tracefleet_worker.pto.trace import Line, Manifest
 
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
 _BODY = re.compile(r"\)\s*(?:(?:const|noexcept)\s*)*\{")
 _LOOP = re.compile(r"\b(?:for|while)\s*\(|\bdo\s*\{")
 _FIXED = re.compile(r"for\s*\([\w\s:]+=\s*\d+u?\s*;\s*\w+\s*(?:[<>]=?|!=)\s*\d+u?\s*;")
+_CHOICE = re.compile(r"\b(?:if|ifn?def|switch|while|for)\b|\?|&&|\|\|")
 _BLOCK = re.compile(r"\s*\{")
 _CALL = re.compile(r"\b([A-Z][A-Z0-9_]+)\s*[(<]")
 
@@ -28,6 +30,8 @@ class _Op(NamedTuple):
 class _File:
     def __init__(self, lines: list[str]) -> None:
         code = code_of("\n".join(lines))
+        choices = (at for at in _CHOICE.finditer(code) if not _FIXED.match(code, at.start()))
+        self.choices = [choice.start() for choice in choices]
         self.code = _DIRECTIVE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), code)
         self._breaks = [match.start() for match in re.finditer("\n", self.code)]
         self._semicolons = [match.start() for match in re.finditer(";", self.code)]
@@ -56,6 +60,8 @@ class Outline:
     def __init__(self, sources: Sources) -> None:
         self.loops: list[Loop] = []
         self._ops: list[_Op] = []
+        # The file and the lines of each function that has more than one path.
+        self._branching: list[tuple[str, range]] = []
         for name, lines in sources.files.values():
             file = _File(lines)
             self._add_loops(name, file)
@@ -78,11 +84,21 @@ class Outline:
         while body := _BODY.search(file.code, end):
             end = file.closer(body.end() - 1)
             function = file.lines(body.start(), end)
+            if bisect_left(file.choices, body.end()) < bisect_left(file.choices, end):
+                self._branching.append((name, function))
             self._ops += (
                 _Op(name, file.lines(call.start(), file.statement_end(call.start())), function)
                 for call in _CALL.finditer(file.code, body.end(), end)
                 if ops.key_of(call[1]) in ops.OPS
             )
+
+    def has_one_path(self, ran: Iterable[Line]) -> bool:
+        """Whether no function with one of these lines has a branch, or a loop that is not fixed."""
+        return not any(
+            line.file == file and line.line in function
+            for line in ran
+            for file, function in self._branching
+        )
 
     def has_unreached_op(self, manifest: Manifest) -> bool:
         """Whether a function that ran holds a tile op that did not."""

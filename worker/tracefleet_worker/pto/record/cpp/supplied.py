@@ -23,7 +23,7 @@ _LIBRARY = {
     **{name: f"constexpr int {name} = {value};" for name, value in _NUMBERS.items()},
     "CeilDivision": _CEILING.format("CeilDivision", "(a + b - 1) / b"),
     "CeilAlignment": _CEILING.format("CeilAlignment", "(a + b - 1) / b * b"),
-    "PTO_PREFETCH": "PTOREC_IGNORED(PTO_PREFETCH)",
+    "PTO_PREFETCH": "template <auto..., class... A> void PTO_PREFETCH(A&&...) {}",
     "SetContinuousMask": "PTOREC_IGNORED(SetContinuousMask)",
     "TMovToVecNd2Nz": "template <class T, class To, class From, class... A> "
     "void TMovToVecNd2Nz(T* to, T* from, A...) { To a; From b; a.data_ = to, b.data_ = from; "

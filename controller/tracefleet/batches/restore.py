@@ -39,6 +39,8 @@ def _restore(connections: Connections, row: BatchRow) -> bool:
         batches.write_jobs(store, batch, first, lines)
     if row.growth and not row.growing:
         batches.write_stop(store, batch, row.growth)
+    if permit := ledger.permit(batch):
+        batches.write_permit(store, batch, permit)
     recorded = store.list(layout.verdicts(batch))
     jobs = (f"{batch}.{job.number}" for job, state in found if state.state in FINAL_STATES)
     missing = [job for job in jobs if layout.verdict(job) not in recorded]

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from tracefleet.batches import submission
+from tracefleet.batches import signing, submission
 from tracefleet.batches.closing import settle
 from tracefleet.batches.growth import rounds_of
 from tracefleet.batches.reparse import check_parsers
@@ -39,6 +39,7 @@ def retry(connections: Connections, reference: str, missing_only: bool) -> Submi
     else:
         settled = {job.retry_of for job in jobs} | {n for n, r in records.items() if r.usable}
         again = [job for job in jobs if job.number in records and job.number not in settled]
+    signing.renew(connections, manifest, [] if missing_only else again)
     if again and not missing_only:
         first = len(jobs) + 1
         check_size(batch, len(jobs) + len(again))
@@ -65,6 +66,7 @@ def extend(connections: Connections, reference: str, repeats: int) -> Submission
     first, extension = max(j.repeat for j in jobs) + 1, max(j.extension for j in jobs) + 1
     more = rounds_of(manifest, jobs, range(first, first + repeats))
     parts[len(jobs) + 1] = more = [replace(job, extension=extension) for job in more]
+    signing.renew(connections, manifest, more)
     if not batches.write_jobs(store, batch, len(jobs) + 1, [job.encode() for job in more]):
         raise InputError(f"the batch {batch} has just been given other jobs; see its status")
     submission.queue_missing(connections, manifest, parts, read_records(store, batch))

@@ -4,7 +4,7 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tracefleet.batches import submission
+from tracefleet.batches import signing, submission
 from tracefleet.batches.restore import restore_lost
 from tracefleet.batches.submission import Submission
 from tracefleet.connections import Connections
@@ -128,11 +128,12 @@ def run_of(store: Store, reference: str) -> str:
 def rerun(connections: Connections, reference: str, host: str | None) -> Submission:
     store = connections.store
     with tempfile.TemporaryDirectory(prefix="tracefleet-") as scratch:
-        path, expected = Path(reference), None
-        if not (path / RECORD).exists():
-            path = Path(scratch)
-            expected = runs.download(store, run_of(store, reference), path).seal
-        record, _ = _checked_record(path, expected)
+        if ((path := Path(reference)) / RECORD).exists():
+            record, _ = _checked_record(path)
+        else:
+            commit = runs.download(store, run := run_of(store, reference), path := Path(scratch))
+            record, _ = _checked_record(path, commit.seal)
+            signing.check_origin(connections, run, path, record, commit.signature)
         if lacking := _store_inputs(store, record, path):
             raise InputError(
                 f"the store lacks the run's inputs {', '.join(lacking)}; submit a batch"
@@ -143,5 +144,6 @@ def rerun(connections: Connections, reference: str, host: str | None) -> Submiss
         manifest.hosts = HostChoice.model_construct(names=[host])
     elif record.job and store.exists(layout.manifest(record.job.batch)):
         manifest.hosts = batches.read_manifest(store, record.job.batch).hosts
-    submission.store_and_admit(connections, manifest, [job])
+    permit = signing.permit_for(connections, manifest.batch, [job.plan], manifest.hosts)
+    submission.store_and_admit(connections, manifest, [job], permit)
     return Submission(manifest.batch, manifest.name, 1, 1)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tracefleet.batches import signing
 from tracefleet.connections import Connections
 from tracefleet.results.records import read_records
 from tracefleet_shared import features, ids
@@ -17,6 +18,7 @@ from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.rows import HostRow
+from tracefleet_shared.signing.permits import Permit
 from tracefleet_shared.spec import inputs
 from tracefleet_shared.spec.batch import BatchFile
 from tracefleet_shared.spec.manifest import Job, Manifest
@@ -46,13 +48,16 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
     keyed = hashlib.sha256(json.dumps([operator, key]).encode()).hexdigest()
     batch = ids.new_batch() if key is None else keyed[:12]
     content = _content(file) if key is not None else ""
+    spec, plans = file.spec, (case.plan for case in file.cases)
+    # What is signed comes from the file, even if the store has the batch already.
+    permit = signing.permit_for(connections, batch, plans, spec.hosts, spec.warmup, spec.cooldown)
     if key is not None:
         if batches.is_deleted(store, batch):
             raise InputError(f"the key {key!r} was used for a deleted batch; pick a new one")
         with suppress(MissingError):
-            return _repeat(connections, batches.read_manifest(store, batch), content, key)
+            return _repeat(connections, batches.read_manifest(store, batch), content, key, permit)
 
-    spec, hosts = file.spec, list[str]()
+    hosts = list[str]()
     if spec.hosts.each and not (hosts := each_hosts(file, ledger.hosts())):
         raise InputError(
             f"{file.source}: hosts.each: no living host matches; see `tracefleet hosts`"
@@ -84,8 +89,8 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
         *(f for known in template.file_values.values() for f in known.values()),
     ]
     upload_inputs(store, files, file.template_file.paths)
-    if not store_and_admit(connections, manifest, jobs):
-        return _repeat(connections, batches.read_manifest(store, batch), content, key)
+    if not store_and_admit(connections, manifest, jobs, permit):
+        return _repeat(connections, batches.read_manifest(store, batch), content, key, permit)
     # Until the manifest was stored, `delete` could take a shared input for unused.
     upload_inputs(store, files, file.template_file.paths)
     return Submission(batch, manifest.name, len(jobs), len(jobs))
@@ -99,7 +104,11 @@ def _content(file: BatchFile) -> str:
 
 
 def _repeat(
-    connections: Connections, manifest: Manifest, content: str, key: str | None
+    connections: Connections,
+    manifest: Manifest,
+    content: str,
+    key: str | None,
+    permit: Permit | None,
 ) -> Submission:
     if manifest.content != content:
         raise InputError(
@@ -107,6 +116,7 @@ def _repeat(
         )
     # Finishes a submission that was cut off between the store and the ledger.
     batches.write_name(connections.store, manifest)
+    signing.publish(connections, manifest.batch, permit)
     queued = 0
     if not connections.ledger.parts(manifest.batch):
         parts = batches.read_parts(connections.store, manifest.batch)
@@ -127,7 +137,12 @@ def upload_inputs(store: Store, files: Sequence[Input], paths: Mapping[str, Path
 
 
 def store_and_admit(
-    connections: Connections, manifest: Manifest, jobs: list[Job], *, for_hosts: bool = True
+    connections: Connections,
+    manifest: Manifest,
+    jobs: list[Job],
+    permit: Permit | None = None,
+    *,
+    for_hosts: bool = True,
 ) -> bool:
     """Store a batch and queue it; False if another submission with its id was quicker."""
     store, lines = connections.store, [job.encode() for job in jobs]
@@ -143,8 +158,12 @@ def store_and_admit(
             batches.write_name(store, batches.read_manifest(store, manifest.batch))
             if for_hosts:
                 return False
+        if permit:
+            batches.write_permit(store, manifest.batch, permit)
         try:
-            connections.ledger.admit(manifest, 1, jobs, lanes if for_hosts else [], store=store.url)
+            connections.ledger.admit(
+                manifest, 1, jobs, lanes if for_hosts else [], store=store.url, permit=permit
+            )
         except UnreachableError as error:
             fix = f"The batch is stored; `tracefleet retry {manifest.batch}` queues it if it is not"
             raise UnreachableError(f"{error}\n{fix}") from error
@@ -172,6 +191,8 @@ def queue_missing(
     growing = growth or (manifest.until and not batches.read_stop(store, manifest.batch))
     if not growing and all(job.number in records for jobs in unknown.values() for job in jobs):
         return 0
+    # Only for a batch that the ledger has lost: its own permit may be newer than one read now.
+    permit = batches.read_permit(store, manifest.batch) if len(unknown) == len(parts) else None
     for first, jobs in sorted(unknown.items()):
         known = [records[job.number] for job in jobs if job.number in records]
         finished = Counter[str](record.state for record in known)
@@ -181,7 +202,9 @@ def queue_missing(
         missing = [job for job in jobs if job.number not in records]
         with ledger.unstaging(manifest, first, missing):
             lanes = ledger.stage(manifest, first, missing, [job.encode() for job in missing])
-            if ledger.admit(manifest, first, missing, lanes, finished, store.url, growth=growth):
+            if ledger.admit(
+                manifest, first, missing, lanes, finished, store.url, growth=growth, permit=permit
+            ):
                 queued += len(missing)
     wake_hosts(connections, manifest)
     return queued

@@ -12,6 +12,7 @@ from tracefleet.connections import Connections
 from tracefleet_shared import __version__
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.queue.connection import Connection, LedgerError
+from tracefleet_shared.queue.rows import HostRow
 from tracefleet_shared.store import Store
 
 if TYPE_CHECKING:
@@ -98,9 +99,22 @@ def _workers(connections: Connections) -> Iterator[Check]:
     if exposed := [host.name for host in living if not host.advert.separate_user]:
         risk = f"on {', '.join(exposed)} jobs run as the worker's user, and can read the lab's keys"
         yield Check("run_as", "warn", f"{risk}; only a separate run_as user hides them")
+    yield from _signatures(connections, living)
     for host in hosts:
         if host.state in ("silent", "blocked", "drained"):
             yield Check(f"host {host.name}", "warn", host.detail)
+
+
+def _signatures(connections: Connections, hosts: list[HostRow]) -> Iterator[Check]:
+    """A lab that uses no signatures gets no check of them."""
+    if any(host.advert.checks_operators for host in hosts):
+        lax = ", ".join(host.name for host in hosts if not host.advert.checks_operators)
+        risk = f"unsigned jobs run on {lax}; set operators there"
+        yield _check("operators", not lax, "every host runs only signed jobs", risk, "warn")
+    if connections.settings.signers or any(host.advert.signs for host in hosts):
+        lax = ", ".join(host.name for host in hosts if not host.advert.signs)
+        risk = f"runs are not signed on {lax}; set signing_key there"
+        yield _check("signed runs", not lax, "every host signs its runs", risk, "warn")
 
 
 def _store(connections: Connections) -> Iterator[Check]:

@@ -246,6 +246,8 @@ class RunRecord(Document):
     # The host's; None from a release that did not record them.
     tags: list[str] | None = None
     operator: str
+    # The name in the host's `operators` of the key that signed the job.
+    permitted_by: str | None = None
     # None for a run that was started with `experiment run`.
     job: JobRef | None = None
     # Which warm-up of its case this is, from 1. Such a run is never a job's result.

@@ -20,6 +20,7 @@ from tracefleet_shared.queue.rows import (
     Lane,
     TimelineEntry,
 )
+from tracefleet_shared.signing.permits import Permit
 from tracefleet_shared.spec.manifest import Job, Manifest
 
 _UNSTAGED = 1000
@@ -75,6 +76,7 @@ class Ledger:
         store: str = "",
         *,
         growth: bool = False,
+        permit: Permit | None = None,
     ) -> bool:
         """Queue a staged part in one step; False if it already was.
 
@@ -91,6 +93,7 @@ class Ledger:
         }
         # The store knows whether it has stopped, and the next step of its growth asks there.
         fields |= {"growing": "1"} if manifest.until else {}
+        fields |= {"terms": permit.terms, "signature": permit.signature} if permit else {}
         answer = self.connection.run(
             "grow" if growth else "admit",
             manifest.batch,
@@ -107,6 +110,16 @@ class Ledger:
         if answer == "stopping":
             raise InputError(f"the batch {manifest.batch} is still stopping; try again in a moment")
         return bool(answer == "admitted")
+
+    def replace_permit(self, batch: str, permit: Permit) -> None:
+        self.connection.run("replace_permit", batch, permit.terms, permit.signature)
+
+    def permit(self, batch: str) -> Permit | None:
+        terms, signature = self.connection.one("HMGET", f"tf:batch:{batch}", "terms", "signature")
+        return Permit(terms=terms, signature=signature) if terms and signature else None
+
+    def signature(self, batch: str) -> str:
+        return self.connection.one("HGET", f"tf:batch:{batch}", "signature") or ""
 
     def explain_growth(self, batch: str, reason: str) -> None:
         self.connection.run("set_growth", batch, 1, reason)

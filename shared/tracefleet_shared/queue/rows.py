@@ -99,6 +99,9 @@ class Advert(Part):
     cpu: str = ""
     # Workloads run as a user of their own, who cannot read the worker's keys.
     separate_user: bool = False
+    # It has `operators`, and it has a `signing_key`.
+    checks_operators: bool = False
+    signs: bool = False
     simulated: bool = False
 
 

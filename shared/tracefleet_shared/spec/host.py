@@ -164,6 +164,8 @@ class HostConfig(Spec):
     run_as: str | None = None
     # The OpenSSH private key that signs this host's seals.
     signing_key: AbsolutePath | None = None
+    # An allowed_signers file. With it, only the jobs that one of its keys signed run here.
+    operators: AbsolutePath | None = None
     lease_ttl: Annotated[Duration, Field(ge=1)] = 60.0
     env: Env = {}
     # The perf program; "" leaves the collectors to procfs.

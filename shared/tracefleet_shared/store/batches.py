@@ -5,6 +5,7 @@ from datetime import datetime
 
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.signing.permits import Permit
 from tracefleet_shared.spec.manifest import Job, Manifest
 from tracefleet_shared.store import layout
 from tracefleet_shared.store.base import MissingError, Store
@@ -23,6 +24,15 @@ def read_stop(store: Store, batch: str) -> str | None:
     """None while a batch may still grow."""
     data = store.get(layout.stop(batch))
     return None if data is None else data.decode(errors="replace").strip() or "stopped growing"
+
+
+def write_permit(store: Store, batch: str, permit: Permit) -> None:
+    store.replace(layout.permit(batch), permit.encode())
+
+
+def read_permit(store: Store, batch: str) -> Permit | None:
+    data = store.get(key := layout.permit(batch))
+    return None if data is None else Permit.decode(data, key)
 
 
 def write_manifest(store: Store, manifest: Manifest) -> bool:

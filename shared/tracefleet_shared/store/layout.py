@@ -34,6 +34,11 @@ def stop(batch: str) -> str:
     return f"{job_lists(batch)}stopped.txt"
 
 
+def permit(batch: str) -> str:
+    """The operator's signature, which is replaced when it is renewed."""
+    return f"{job_lists(batch)}permit.json"
+
+
 def _short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 

@@ -70,6 +70,12 @@ function op.admit(...) return admit(true, ...) end
 -- A further round is not an operator's new wish: a cancel and the deadline hold for it too.
 function op.grow(...) return admit(false, ...) end
 
+function op.replace_permit(batch, terms, signature)
+  if call('EXISTS', batch_key(batch)) == 0 then return 0 end
+  call('HSET', batch_key(batch), 'terms', terms, 'signature', signature)
+  return 1
+end
+
 function op.set_growth(batch, growing, reason)
   if batch_get(batch, 'growing') ~= '1' then return 0 end
   call('HSET', batch_key(batch), 'growing', growing, 'growth', reason)

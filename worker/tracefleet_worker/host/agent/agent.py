@@ -23,6 +23,7 @@ from tracefleet_worker.host.agent.attempt import Attempt
 from tracefleet_worker.host.agent.backoff import Backoff
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
+from tracefleet_worker.host.agent.operators import Operators
 from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.agent.outcomes import RETRIED, Reporter, refusal
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
@@ -74,6 +75,7 @@ class Agent:
         self._left_over: dict[str, Path] = {}
         self._backoff = Backoff()
         self._warmups = Warmups()
+        self._operators = Operators(host.config, ledger)
 
     def work(self) -> None:
         """Claim and run jobs until there is none, or the worker is told to stop."""
@@ -147,7 +149,7 @@ class Agent:
 
     def _obstacle(self) -> str | None:
         held = quarantine.current(self._host.state)
-        return str(held) if held else self._make_room(0)
+        return str(held) if held else self._operators.read_again() or self._make_room(0)
 
     def _make_room(self, extra: int) -> str | None:
         """Prune until a run and `extra` bytes fit on the disk; gives the problem if they do not."""
@@ -236,10 +238,12 @@ class Agent:
 
         batch, job = ids.job_of(claim.run)[0], claim.job
         manifest = self._ledger.manifest(batch)
+        signer = self._operators.check(claim, manifest)
         request = Request(
             plan=manifest.plan_of(job),
             run=claim.run,
             operator=manifest.operator,
+            permitted_by=signer,
             fetch=self._inputs.fetch,
             job=JobRef(batch=batch, number=job.number, repeat=job.repeat, attempt=claim.attempt),
             lease=attempt,

@@ -48,6 +48,8 @@ def _advert(config: HostConfig) -> Advert:
         hostname=socket.gethostname(),
         cpu=host_facts().cpu,
         separate_user=workload_user(config).separate,
+        checks_operators=bool(config.operators),
+        signs=bool(config.signing_key),
         simulated=config.simulate is not None,
     )
 

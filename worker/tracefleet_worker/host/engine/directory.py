@@ -62,6 +62,7 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
         host=host.config.name,
         tags=host.config.tags,
         operator=request.operator,
+        permitted_by=request.permitted_by,
         job=request.job,
         warmup=request.warmup,
         warmed_by=list(request.warmed_by),

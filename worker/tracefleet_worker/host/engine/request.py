@@ -26,6 +26,7 @@ class Request:
     operator: str
     # Returns an input's archive.
     fetch: Callable[[Input], Iterable[bytes]]
+    permitted_by: str | None = None
     job: JobRef | None = None
     lease: LabLease | None = None
     # Seconds of rest before the launch.

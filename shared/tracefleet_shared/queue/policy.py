@@ -2,19 +2,45 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from tracefleet_shared import features
+from tracefleet_shared.evidence.pair import Role
 from tracefleet_shared.queue.rows import Advert, HostRow, Lane, Standing
 from tracefleet_shared.spec.manifest import HostChoice, Job, Manifest
+from tracefleet_shared.spec.plan import LOAD_HOST, OF_LOAD, LoadHosts
 
 
 def can_run(choice: HostChoice, needs: Iterable[str], host: str, advert: Advert) -> bool:
-    """Whether a batch wants this host, and the host has all that a job needs."""
-    return choice.matches(host, advert.tags) and advert.offers.issuperset(needs)
+    """Whether a batch wants this host, and the host has all that a job's workload needs."""
+    return choice.matches(host, advert.tags) and not lacks(needs, "workload", host, advert)
+
+
+def lacks(needs: Iterable[str], role: Role, host: str, advert: Advert) -> set[str]:
+    """What keeps a host from this role in a job."""
+    if role == "workload":
+        return {need for need in needs if not need.startswith(OF_LOAD)} - advert.offers
+    # It reads the whole plan, so it needs every feature.
+    own = (
+        need.removeprefix(OF_LOAD)
+        for need in needs
+        if (need.startswith(OF_LOAD) and need != LOAD_HOST) or features.among([need])
+    )
+    return {n for n in own if not (n in advert.offers or LoadHosts.admits(n, host, advert.tags))}
 
 
 def suits(lane: Lane, manifest: Manifest, host: str, advert: Advert) -> bool:
-    """Whether the host may claim from the lane."""
+    """Whether the host may run the workloads of the lane."""
     allowed = lane.host in ("", host) and host not in lane.avoid
     return allowed and can_run(manifest.hosts, lane.needs, host, advert)
+
+
+def suits_load(lane: Lane, host: str, advert: Advert) -> bool:
+    """Whether the host may run the loads of the lane, for another host."""
+    allowed = lane.is_pair and lane.load in (None, host) and f"!{host}" not in lane.avoid
+    return allowed and host != lane.host and not lacks(lane.needs, "load", host, advert)
+
+
+def has_role(lane: Lane, manifest: Manifest, host: str, advert: Advert) -> bool:
+    return suits(lane, manifest, host, advert) or suits_load(lane, host, advert)
 
 
 def eligible(choice: HostChoice, needs: Sequence[str], hosts: Iterable[HostRow]) -> list[HostRow]:
@@ -24,10 +50,11 @@ def eligible(choice: HostChoice, needs: Sequence[str], hosts: Iterable[HostRow])
 def rank(
     standing: Standing, manifests: Mapping[str, Manifest], host: str, advert: Advert
 ) -> list[Lane]:
-    """The lanes that this host may claim from, best first.
+    """The lanes that this host may claim from, in either role, best first.
 
     Priority comes first. Then the operator with the fewest jobs running, then the one served
     longest ago. Then that operator's oldest batch, a group already begun, and the batch's order.
+    All hosts order lanes alike, so no two of them wait for each other on different jobs.
     """
 
     def precedence(lane: Lane) -> tuple[object, ...]:
@@ -37,12 +64,13 @@ def rank(
             standing.running.get(manifest.operator, 0),
             standing.served.get(manifest.operator, 0),
             manifest.submitted,
-            not lane.held,
+            not (lane.held or lane.load),
             lane.head,
+            lane.batch,
         )
 
     known = (lane for lane in standing.lanes if lane.batch in manifests)
-    mine = (lane for lane in known if suits(lane, manifests[lane.batch], host, advert))
+    mine = (lane for lane in known if has_role(lane, manifests[lane.batch], host, advert))
     return sorted(mine, key=precedence) if standing.available else []
 
 

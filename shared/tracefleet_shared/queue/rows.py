@@ -1,11 +1,13 @@
 """What the ledger holds, typed. Times are milliseconds on Redis's clock."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
+from tracefleet_shared.evidence.pair import Role
 from tracefleet_shared.evidence.verdict import EarlierAttempt
+from tracefleet_shared.spec.plan import LOAD_HOST
 from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_shared.stored import Part
 
@@ -22,6 +24,7 @@ class JobRow(Part):
     attempts: int = 0
     run: str | None = None
     host: str | None = None
+    load_host: str | None = None
     since: int | None = None
     seal: str | None = None
     reason: str | None = None
@@ -103,6 +106,10 @@ class Advert(Part):
     checks_operators: bool = False
     signs: bool = False
     simulated: bool = False
+    # Where a load on another host reaches this one.
+    address: str | None = None
+    # The same for hosts that share a `lease_lock`.
+    window: str = ""
 
 
 HostState = Literal[
@@ -145,6 +152,8 @@ class HostRow(Part):
     uploading: int = 0
     # Why it cannot ship its runs just now.
     shipping: str = ""
+    # The lane for whose next job it waits for a second host.
+    offer: str | None = None
 
     @property
     def alive(self) -> bool:
@@ -177,6 +186,8 @@ class HostRow(Part):
                 return str(self.obstacle)
             case "blocked":
                 return f"blocked: {self.obstacle}"
+            case "idle" if self.offer:
+                return f"idle, kept for a job of {Lane.parse(self.offer).batch} on two hosts"
         return self.state
 
     @property
@@ -208,6 +219,7 @@ class Lane:
     part: str
     needs: tuple[str, ...] = ()
     host: str = ""
+    # Hosts that refused the workload. `!H` refused the load, and `=H` must run it.
     avoid: tuple[str, ...] = ()
     # The rest of a paired group that `host` began.
     held: bool = False
@@ -215,6 +227,25 @@ class Lane:
     head: int = field(default=0, compare=False)
     # Why a host in `avoid` gave it back.
     refusal: str = field(default="", compare=False)
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether its jobs take a second host, for their load."""
+        return LOAD_HOST in self.needs
+
+    @property
+    def load(self) -> str | None:
+        """The load's host in the paired group that was begun."""
+        return next((entry[1:] for entry in self.avoid if entry.startswith("=")), None)
+
+    @property
+    def refusers(self) -> list[str]:
+        return [] if self.load else sorted({entry.removeprefix("!") for entry in self.avoid})
+
+    def refused_by(self, host: str, role: Role) -> "Lane":
+        """The lane in which its job waits once `host` has refused that role."""
+        avoid = (*(() if self.load else self.avoid), f"!{host}" if role == "load" else host)
+        return replace(self, host="" if self.held else self.host, avoid=avoid, held=False)
 
     @property
     def name(self) -> str:

@@ -30,6 +30,12 @@ local function silent(host)
   return now - number_or_0(host_get(host, 'seen')) > number_or_0(host_get(host, 'ttl'))
 end
 
+local function available(host)
+  return host_get(host, 'drained') == '' and number_or_0(host_get(host, 'reserved_until')) <= now
+end
+
+local function signal(host, word) call('RPUSH', host_key(host, 'signals'), word) end
+
 -- Jobs ---------------------------------------------------------------------------------------
 -- A job that was never touched has no row. Rows hold no list and no null, which cjson mangles.
 
@@ -54,6 +60,9 @@ local function count_running(job, step)
   if call('HINCRBY', 'tf:running', operator, step) <= 0 then call('HDEL', 'tf:running', operator) end
 end
 
+-- Whether the load's host has sealed a run for this result, and not yet shipped it.
+local function load_is_owed(row) return row.load_seal and not row.load_stored end
+
 -- The one place where a state changes, so that the counts and indexes always follow.
 local function move(job, state)
   local row = job.row
@@ -61,12 +70,23 @@ local function move(job, state)
   call('HINCRBY', batch_key(job.batch), state, 1)
   if row.state == 'running' then count_running(job, -1) end
   if row.state == 'uploading' then call('SREM', host_key(row.host, 'uploading'), row.run) end
+  if row.state == 'uploading' and row.load_run then
+    call('SREM', host_key(row.load_host, 'uploading'), row.load_run)
+  end
   if row.state == 'parsing' then call('ZREM', 'tf:parsing', job.id) end
   if state == 'running' then count_running(job, 1) end
   if state == 'uploading' then call('SADD', host_key(row.host, 'uploading'), row.run) end
+  if state == 'uploading' and load_is_owed(row) then
+    call('SADD', host_key(row.load_host, 'uploading'), row.load_run)
+  end
   if state == 'parsing' then call('ZADD', 'tf:parsing', whole(now + 2000), job.id) end
   row.state = state
   save(job)
+end
+
+local function forget_load(row)
+  row.load_host, row.load_run, row.load_seal, row.last_word = nil, nil, nil, nil
+  row.said, row.load_said, row.stored, row.load_stored = nil, nil, nil, nil
 end
 
 -- The job ends with no verdict of a run; its record is still to be written to the store.
@@ -79,12 +99,15 @@ end
 -- Lanes --------------------------------------------------------------------------------------
 -- Queued jobs that suit the same hosts, as ranges of numbers. The name says which hosts:
 -- batch|part|needs|host|hosts to avoid|held. A held lane has a paired group that its host began.
+-- Among the hosts to avoid, `!H` is one that refused the load, and `=H` the one that must run it.
+-- Released hosts and scripts keep that form, and drop both when they send jobs home.
 
 local function parse(lane)
   local parts = split(lane, '|')
   return {
     batch = parts[1], part = parts[2], needs = parts[3], host = parts[4],
     avoid = parts[5] == '' and {} or split(parts[5], ','), held = parts[6] ~= '',
+    load = string.match(parts[5], '^=(.*)'), pair = string.find(parts[3], 'load:host', 1, true),
   }
 end
 
@@ -104,12 +127,17 @@ local function variant(lane, avoid, holder)
 end
 
 local function home_of(lane) return variant(lane) end
-local function held_by(lane, host) return variant(lane, {}, host) end
 
--- Whether the host that takes a job from this lane keeps the rest of its repeat.
+-- Jobs that were submitted for one host need no holder, and so stay that host's.
+local function held_by(lane, host, load)
+  local holder = parse(home_of(lane)).host == '' and host or nil
+  return variant(lane, { load and '=' .. load }, holder)
+end
+
+-- Whether the hosts that take a job from this lane keep the rest of its repeat.
 local function is_grouped(lane)
   local it = parse(lane)
-  return it.host == '' and batch_get(it.batch, 'paired') == '1'
+  return (it.host == '' or it.pair and not it.load) and batch_get(it.batch, 'paired') == '1'
 end
 
 local function bounds(range)
@@ -119,13 +147,16 @@ end
 
 -- Show the lane to hosts, with the number of its next job, for as long as it has one.
 local function publish(lane)
-  local batch = parse(lane).batch
+  local it = parse(lane)
+  local batch = it.batch
   local head = call('ZRANGE', 'tf:lane:' .. lane, 0, 0)[1]
   call(head and 'SADD' or 'SREM', batch_key(batch, 'lanes'), lane)
-  if head and batch_get(batch, 'stop') == '' then
-    call('ZADD', lane_index(lane), (bounds(head)), lane)
-  else
-    call('ZREM', lane_index(lane), lane)
+  for _, index in ipairs({ lane_index(lane), it.load and host_key(it.load, 'lanes') }) do
+    if head and batch_get(batch, 'stop') == '' then
+      call('ZADD', index, (bounds(head)), lane)
+    else
+      call('ZREM', index, lane)
+    end
   end
 end
 
@@ -176,7 +207,8 @@ end
 -- The host cannot go on with its paired groups, so any other may.
 local function release_groups(host)
   for _, lane in ipairs(call('ZRANGE', host_key(host, 'lanes'), 0, -1)) do
-    if parse(lane).held then pour(lane, home_of(lane)) end
+    local it = parse(lane)
+    if it.held or it.load then pour(lane, home_of(lane)) end
   end
 end
 
@@ -189,7 +221,9 @@ local function end_attempt(job, reason, counted, lane)
   earlier[#earlier + 1] = entry
   row.earlier = table.concat(earlier, '\n', math.max(#earlier - EARLIER_KEPT + 1, 1))
   if not counted then row.attempts = row.attempts - 1 end
+  for _, host in ipairs(row.load_run and { row.host, row.load_host } or {}) do signal(host, 'cancel') end
   row.run, row.host = nil, nil
+  forget_load(row)
   if row.cancel then
     end_without_run(job, stop == 'abandoned' and stop or 'cancelled', row.cancel)
   elseif not lane then

@@ -89,7 +89,7 @@ local function cancel_running(job, reason)
     end_attempt(job, 'the host ' .. host .. ' was silent', true)
   else
     save(job)
-    call('RPUSH', host_key(host, 'signals'), 'cancel')
+    for _, name in ipairs({ host, job.row.load_host }) do signal(name, 'cancel') end
   end
 end
 
@@ -130,7 +130,7 @@ local function abandon_uploads(batch)
     if silent(host) then
       for _, run in ipairs(call('SMEMBERS', host_key(host, 'uploading'))) do
         local job = job_of(run)
-        if job.batch == batch then
+        if job.batch == batch and job.row.state == 'uploading' then
           end_without_run(job, 'abandoned', 'the batch passed its deadline with the run still on ' .. host)
         end
       end
@@ -165,20 +165,29 @@ local function record_again(job)
   call('HINCRBY', batch_key(job.batch), 'rejudged', 1)
   if not row.seal then return call('SADD', batch_key(job.batch, 'unrecorded'), job.number) end
   row.parser, row.parses, row.trouble, row.reason, row.shipped_again = nil, nil, nil, nil, true
-  if call('SISMEMBER', 'tf:hosts', row.host) == 0 then
-    return end_without_run(job, 'abandoned', 'the store has lost its run; `tracefleet push` takes a copy')
+  row.stored, row.load_stored = nil, nil
+  local owing = { row.host, row.load_seal and row.load_host }
+  for _, host in ipairs(owing) do
+    if call('SISMEMBER', 'tf:hosts', host) == 0 then
+      return end_without_run(job, 'abandoned', 'the store has lost its run; `tracefleet push` takes a copy')
+    end
   end
   call('SREM', batch_key(job.batch, 'unrecorded'), job.number)
   move(job, 'uploading')
-  local signals = host_key(row.host, 'signals')
-  if not call('LPOS', signals, 'ship') then call('RPUSH', signals, 'ship') end
+  for _, host in ipairs(owing) do
+    if not call('LPOS', host_key(host, 'signals'), 'ship') then signal(host, 'ship') end
+  end
+end
+
+local function is_result(job, run)
+  return job.row.seal and (job.row.run == run or job.row.load_seal and job.row.load_run == run)
 end
 
 -- Each reference is a job, or a run, which counts only if it is its job's result.
 function op.record_again(...)
   for _, reference in ipairs({ ... }) do
     local job = job_of(reference)
-    if reference == job.id or reference == job.row.run then record_again(job) end
+    if reference == job.id or is_result(job, reference) then record_again(job) end
   end
   return 1
 end

@@ -68,7 +68,7 @@ end
 -- An operator has stored a copy of a job's result; 1 if the parser pool should be told.
 function op.pushed(run)
   local job = job_of(run)
-  if job.row.run ~= run or not job.row.seal then return 0 end
+  if not is_result(job, run) then return 0 end
   record_again(job)
   call('SREM', batch_key(job.batch, 'unrecorded'), job.number)
   if job.row.state ~= 'parsing' then move(job, 'parsing') end

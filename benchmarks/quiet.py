@@ -17,16 +17,27 @@ def use(pids):
     return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids) * 1000, switches
 
 
-if __name__ == "__main__":
+def measure(names, *job):
+    """Run one job, and show the worst span of each host."""
     with lab() as fleet:
-        worker = fleet.host()
+        workers = [fleet.host(f"h{n}", tags=[f"tag{n}"]) for n in range(len(names))]
         fleet.parser(), fleet.controller()
-        fleet.ready().submit(["sleep", "45"])
-        pids = [worker.pid, engine_of(worker).pid]
-        wait_for(lambda: fleet.api.hosts()[0].lease)
+        fleet.ready().submit(*job, hosts={"tags": ["tag0"]})
+        hosts = [[worker.pid, engine_of(worker).pid] for worker in workers]
+        wait_for(lambda: all(host.lease for host in fleet.api.hosts()))
         time.sleep(1)
         # Four spans, since the lease is renewed only in every other one.
-        readings = [use(pids), *(time.sleep(10) or use(pids) for _ in range(4))]
-    cpu, wakeups = (max(b[i] - a[i] for a, b in pairwise(readings)) for i in (0, 1))
-    figures = f"{cpu:.2f} ms of CPU, {wakeups} wake-ups"
-    show("worst of four 10 s spans", figures, "3 ms and 10", cpu <= 3 and wakeups <= 10)
+        readings = [time.sleep(pause) or [*map(use, hosts)] for pause in (0, 10, 10, 10, 10)]
+    for name, own in zip(names, zip(*readings, strict=True), strict=True):
+        cpu, wakeups = (max(b[i] - a[i] for a, b in pairwise(own)) for i in (0, 1))
+        figures = f"{cpu:.2f} ms of CPU, {wakeups} wake-ups"
+        met = cpu <= 3 and wakeups <= 10
+        show(f"{name}, worst of four 10 s spans", figures, "3 ms and 10", met)
+
+
+if __name__ == "__main__":
+    measure(["a job on one host"], ["sleep", "45"])
+    server = {"argv": ["sh", "-c", "echo ready; sleep 60"], "ready": {"marker": "ready"}}
+    load = {"argv": ["sleep", "45"], "hosts": {"tags": ["tag1"]}}
+    tables = {"workload": server | {"until": "load"}, "load": load}
+    measure(["the workload's host of two", "the load's host"], [], tables)

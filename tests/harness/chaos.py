@@ -11,18 +11,23 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
 
 from tests.harness import promises
+from tests.harness.disks import LastingDisk
+from tests.harness.failover import Replicated
 from tests.harness.fleet import Fleet
 from tests.harness.machine import wait_for
-from tests.harness.servers import Proxy, RedisServer, S3Server
+from tests.harness.releases import first_release
+from tests.harness.servers import MovingAddress, Proxy, RedisServer, S3Server
 from tracefleet import UnreachableError
 
-HOSTS = ("h1", "h2", "h3")
+# `old` runs the first release, and `h3` has a disk that can be filled.
+HOSTS = ("h1", "h2", "h3", "old")
 LEASE = 2.0
 AT_ONCE = 3
 # A worker with a guard switched off, to show that the checker can fail.
@@ -45,18 +50,27 @@ class Chaos:
     """Each fault returns what heals it."""
 
     def __init__(self, fleet, redis, s3, stack, seed, without):
-        self.fleet, self.redis, self.random = fleet, redis, random.Random(seed)
+        self.fleet, self.servers, self.random = fleet, redis, random.Random(seed)
         self.without = without
         self.store_line = Proxy(s3.port)
-        self.lines = {name: Proxy(redis.port) for name in HOSTS}
+        self.lines = {name: MovingAddress(redis.primary.port) for name in HOSTS}
+        redis.addresses += self.lines.values()
+        self.old = first_release(fleet.folder / "first")
+        self.disk = LastingDisk(fleet, fleet.folder / "state-h3", "size=256m")
+        self.states = {name: fleet.folder / f"state-{name}" for name in HOSTS}
+        self.states["h3"] = self.disk.path
         for line in (self.store_line, *self.lines.values()):
             stack.callback(line.close)
         self.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.store_line.port}"}
-        self.members = {}
+        self.members, self.healing = {}, []
         for name in HOSTS:
             fleet.write(f"{name}.knob", promises.BASELINE)
         self.revive()
         fleet.ready()
+
+    @property
+    def redis(self):
+        return self.servers.primary
 
     def revive(self):
         """What systemd would do."""
@@ -70,11 +84,16 @@ class Chaos:
             return (fleet.controller if name == "controller" else fleet.parser)(env=self.env)
         url = self.redis.url.replace(f":{self.redis.port}/", f":{self.lines[name].port}/")
         knob = {"kind": "file", "path": fleet.folder / f"{name}.knob"}
-        code = UNGUARDED.format("\n".join(WITHOUT[guard] for guard in self.without))
+        program = ["tracefleet-worker"]
+        if self.without:
+            code = UNGUARDED.format("\n".join(WITHOUT[guard] for guard in self.without))
+            program = [sys.executable, "-c", code]
+        elif name == "old":
+            program = self.old.command("tracefleet-worker")
         return fleet.host(
             name,
             env=self.env | {"TRACEFLEET_REDIS_URL": url},
-            program=[sys.executable, "-c", code] if self.without else None,
+            program=[*self.disk.enter, *program] if name == "h3" else program,
             lease_ttl=LEASE,
             controls={"knob": knob},
         )
@@ -101,6 +120,7 @@ class Chaos:
 
     def kill_busy_engine(self):
         def busy():
+            self.heal()
             knobs = {name: (self.fleet.folder / f"{name}.knob").read_text() for name in HOSTS}
             return [name for name, value in knobs.items() if value != promises.BASELINE]
 
@@ -123,7 +143,14 @@ class Chaos:
 
     def restart_redis(self):
         self.redis.kill()
-        return lambda: self.redis.process.poll() is None or self.redis.start()
+        return self.servers.revive
+
+    def fail_redis_over(self):
+        self.servers.fail_over(crash=self.random.random() < 0.5)
+
+    def fill_disk(self):
+        self.disk.fill()
+        return self.disk.free
 
     def _queues(self):
         return [f"tf:celery:{queue}" for queue in ("parsers", *(f"host.{h}" for h in HOSTS))]
@@ -156,7 +183,7 @@ class Chaos:
     FAULTS = (
         *(kill_host, stop_host, kill_parser, stop_parser, kill_controller, stop_controller),
         *(restart_redis, delete_queues, repeat_messages, store_down, store_slow, cut_host_off),
-        *(kill_host, kill_busy_engine, cut_host_off),
+        *(kill_host, kill_busy_engine, cut_host_off, fail_redis_over, fill_disk),
     )
 
     def schedule(self, count, kinds):
@@ -164,15 +191,19 @@ class Chaos:
         rounds = count // len(kinds) + 1
         return [f for _ in range(rounds) for f in self.random.sample(kinds, len(kinds))][:count]
 
+    def heal(self):
+        """End the faults whose time is up."""
+        for entry in [entry for entry in self.healing if entry[0] <= time.monotonic()]:
+            self.healing.remove(entry)
+            entry[1]()
+        self.revive()
+
     def inflict(self, faults, jobs):
         """Spread over the jobs' progress; gives how many landed with jobs still to start."""
-        healing, in_flight = [], 0
+        healing, in_flight = self.healing, 0
 
         def started():
-            for entry in [entry for entry in healing if entry[0] <= time.monotonic()]:
-                healing.remove(entry)
-                entry[1]()
-            self.revive()
+            self.heal()
             return promises.jobs_started(self.fleet.folder)
 
         for index, fault in enumerate(faults):
@@ -195,27 +226,40 @@ class Chaos:
             self.revive()
             with suppress(UnreachableError):
                 done = all(self.fleet.api.status(batch).finished for batch in batches)
-                return done and (
-                    self.without or not [*self.fleet.folder.glob("state-*/worker/outbox/*")]
-                )
+                waiting = (any(state.glob("worker/outbox/*")) for state in self.states.values())
+                return done and (self.without or not any(waiting))
             return False
 
         wait_for(lambda: time.sleep(0.2) or finished(), "the lab to finish", 600)
 
 
+def _submit(fleet, jobs):
+    """A third of the jobs take two hosts. Each batch has its own operator, so all four run at once."""
+    argv = ["sh", "-c", promises.WORKLOAD, fleet.folder]
+    single = {"controls": {"knob": "set"}, "params": {"n": {"type": "int"}}}
+    server = {"argv": ["sh", "-c", promises.SERVER, fleet.folder], "ready": {"marker": "ready"}}
+    pair = single | {"name": "pair", "workload": server | {"until": "load"}}
+    pair |= {"load": {"argv": argv, "hosts": {}}}
+    batches = []
+    for (tables, repeats), paired in product([(single, jobs // 6), (pair, jobs // 12)], [0, 1]):
+        keys = {"repeats": repeats, "matrix": {"n": [1, 2]}, "paired": bool(paired)}
+        file = fleet.batch(argv, tables, max_attempts=10, **keys)
+        env = {"TRACEFLEET_OPERATOR": f"operator-{len(batches)}"}
+        batches.append(fleet.json("tracefleet", "submit", file, env=env)["batch"])
+    return batches
+
+
 def run(folder, redis, s3, *, jobs, faults, seed, without=(), kinds=Chaos.FAULTS):
     """Gives the violations of each promise, and a summary. Needs the server's AWS_* variables."""
     with ExitStack() as stack:
-        fleet = stack.enter_context(Fleet(folder, redis.url, s3.new_url(), s3.env))
-        chaos = Chaos(fleet, redis, s3, stack, seed, without)
-        argv, tables = ["sh", "-c", promises.WORKLOAD, folder], {"controls": {"knob": "set"}}
-        tables |= {"params": {"n": {"type": "int"}}}
-        batches = [
-            fleet.submit(
-                argv, tables, repeats=jobs // 4, matrix={"n": [1, 2]}, paired=paired, max_attempts=5
-            )
-            for paired in (False, True)
-        ]
+        servers = Replicated(redis)
+        stack.enter_context(servers.replica)
+        servers.follow()
+        servers.addresses += [address := stack.enter_context(closing(MovingAddress(redis.port)))]
+        url = redis.url.replace(f":{redis.port}/", f":{address.port}/")
+        fleet = stack.enter_context(Fleet(folder, url, s3.new_url(), s3.env))
+        chaos = Chaos(fleet, servers, s3, stack, seed, without)
+        batches = _submit(fleet, jobs)
         schedule = chaos.schedule(faults, kinds)
         in_flight = chaos.inflict(schedule, jobs)
         chaos.calm(batches)
@@ -223,17 +267,19 @@ def run(folder, redis, s3, *, jobs, faults, seed, without=(), kinds=Chaos.FAULTS
         summary = {
             "jobs": dict(Counter(verdict.state for verdict in verdicts)),
             "good": sum(verdict.good for verdict in verdicts),
+            "good on two hosts": sum(v.good and bool(v.load_host) for v in verdicts),
+            "good on the released host": sum(v.good and v.host == "old" for v in verdicts),
             "runs that began": len(promises.recorded_runs(folder)),
             "faults": dict(Counter(fault.__name__ for fault in schedule)),
             "faults with jobs still to start": in_flight,
         }
-        return promises.check(folder, fleet.store, HOSTS, batches, jobs), summary
+        return promises.check(folder, fleet.store, chaos.states, batches, jobs), summary
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1000, help="a multiple of 4")
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--jobs", type=int, default=1200, help="a multiple of 12")
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", action="append", choices=WITHOUT, default=[])
     options = vars(parser.parse_args())

@@ -4,18 +4,19 @@ import secrets
 from datetime import UTC, datetime
 
 from tracefleet_shared import ids
-from tracefleet_shared.queue import policy
+from tracefleet_shared.queue import pairing, policy
 from tracefleet_shared.queue.host_ledger import HostLedger
-from tracefleet_shared.queue.rows import Advert
+from tracefleet_shared.queue.rows import Advert, Lane
 from tracefleet_shared.spec.manifest import Job, Manifest
 
 
-def queue_batch(ledger, jobs, group=None, needs=lambda number: (), **keys):
+def queue_batch(ledger, jobs, group=None, needs=lambda number: (), host=None, **keys):
     """`group` is the number of jobs in a repeat."""
     keys = {"name": "batch", "operator": "ada", "submitted": datetime.now(UTC)} | keys
     manifest = Manifest(batch=ids.new_batch(), jobs=jobs, **keys)
     listed = [
-        Job(n, (n - 1) // (group or jobs) + 1, "plan", {}, needs(n)) for n in range(1, jobs + 1)
+        Job(n, (n - 1) // (group or jobs) + 1, "plan", {}, needs(n), host)
+        for n in range(1, jobs + 1)
     ]
     lanes = ledger.stage(manifest, 1, listed, [job.encode() for job in listed])
     assert ledger.admit(manifest, 1, listed, lanes)
@@ -25,18 +26,24 @@ def queue_batch(ledger, jobs, group=None, needs=lambda number: (), **keys):
 class PaperHost(HostLedger):
     def __init__(self, connection, name, **advert):
         super().__init__(connection, name, f"disk of {name}")
-        self.advert = Advert(**advert)
+        self.advert, self.offered = Advert(**advert), None
         assert self.register(self.advert, 3600)
 
     def take(self, token=None):
-        """Rank and claim, as a worker does."""
+        """Rank, and claim or offer itself, as a worker does."""
         while True:
             standing = self.standing()
+            if self.offered and (standing.open_run or "").endswith(self.offered):
+                offered, self.offered = self.offered, None
+                return self.claim(Lane("", ""), offered)
             manifests = {lane.batch: self.manifest(lane.batch) for lane in standing.lanes}
             lanes = policy.rank(standing, manifests, self.host, self.advert)
-            if not lanes:
+            move = pairing.choose(lanes, manifests, self.host, self.hosts())
+            if not move or move.is_offer:
+                self.offered = move and secrets.token_hex(4)
+                self.offer(move and move.lane, self.offered or "")
                 return None
-            claim = self.claim(lanes[0], token or secrets.token_hex(4))
+            claim = self.claim(move.lane, token or secrets.token_hex(4), move.partner, move.role)
             if claim or standing.open_run:
                 return claim
 

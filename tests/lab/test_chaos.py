@@ -5,10 +5,12 @@ from tests.harness import chaos, promises
 
 @pytest.mark.timeout(400)
 def test_the_promises_hold_under_every_kind_of_fault(tmp_path, real_redis, real_s3):
-    violations, summary = chaos.run(tmp_path, real_redis, real_s3, jobs=60, faults=15, seed=1)
+    violations, summary = chaos.run(tmp_path, real_redis, real_s3, jobs=60, faults=17, seed=1)
     assert not any(violations.values()), violations
-    assert len(summary["faults"]) == 13
+    assert len(summary["faults"]) == 15
     assert summary["good"] >= 58
+    assert summary["good on two hosts"] >= 18
+    assert summary["good on the released host"]
 
 
 @pytest.mark.timeout(400)

@@ -72,6 +72,29 @@ def test_pto_kernels_are_compiled_and_judged(lab):
     }
 
 
+def test_a_client_in_one_container_measures_a_server_in_the_other(lab):
+    at = "{{ workload.address }}"
+    redis = {
+        "workload": {
+            "argv": ["redis-server", "--bind", at, "--protected-mode", "no"],
+            "ready": {"marker": "Ready to accept"},
+            "until": "load",
+        },
+        "load": {"argv": ["redis-benchmark", "-h", at, "-t", "set", "-n", "2000"], "hosts": {}},
+        "outputs": [{"format": "redis-benchmark"}],
+    }
+    batches = (
+        lab.api.submit(ROOT / "examples/iperf3.toml", {"seconds": 1}, repeats=1),
+        lab.api.submit({"template": redis}),
+    )
+    for submitted in batches:
+        [verdict] = lab.good_verdicts(submitted.batch)
+        assert {verdict.host, verdict.load_host} == {"host-1", "host-2"}
+        rates = {n: m.value for n, m in verdict.metrics.items() if m.better == "higher"}
+        assert min(rates.values()) > 0
+        print(rates)
+
+
 def test_what_a_command_writes_belongs_to_the_folders_owner(lab):
     lab.inside("controller", "tracefleet", "init", "mine")
     assert {path.stat().st_uid for path in lab.work.rglob("*")} == {lab.work.stat().st_uid}

@@ -7,7 +7,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.queue.host_ledger import Pairing
 from tracefleet_shared.queue.rows import Advert
 from tracefleet_shared.spec.host import is_address
-from tracefleet_worker.host.engine.pair.partner import Partner
+from tracefleet_worker.host.engine.partner import Partner
 
 
 def partner_of(pairing: Pairing, own: Advert, beat_soon: Callable[[], None]) -> Partner:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tracefleet_shared.evidence.pair import Step
 from tracefleet_shared.evidence.record import LOAD_LOG, Cause
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.pair.partner import Partner
+from tracefleet_worker.host.engine.partner import Partner
 from tracefleet_worker.host.engine.pair.together import wait_for
 from tracefleet_worker.host.engine.program import Program, open_log
 from tracefleet_worker.host.engine.run_state import Run

@@ -7,7 +7,7 @@ from tracefleet_shared.evidence.pair import Step
 from tracefleet_shared.evidence.record import LAB_FAULTS, Cause
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.lease import machine
-from tracefleet_worker.host.engine.pair.partner import Partner
+from tracefleet_worker.host.engine.partner import Partner
 from tracefleet_worker.host.engine.run_state import Run
 
 # The workload may fail in these ways only because its load did.

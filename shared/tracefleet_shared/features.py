@@ -24,6 +24,7 @@ class Feature(StrEnum):
     METRIC_SOURCES = "metric-sources"
     EXPECTATIONS = "expectations"
     WHOLE_RUN_STAGES = "whole-run-stages"
+    LOAD_HOST = "load-host"
     WARMUP = "warmup"
     COOLDOWN = "cooldown"
     ACTIONS = "actions"

@@ -234,7 +234,7 @@ class Chaos:
 
 
 def _submit(fleet, jobs):
-    """A third of the jobs take two hosts. Each batch has its own operator, so all four run at once."""
+    """A third of the jobs take two hosts. Each batch has its own operator, so they run at once."""
     argv = ["sh", "-c", promises.WORKLOAD, fleet.folder]
     single = {"controls": {"knob": "set"}, "params": {"n": {"type": "int"}}}
     server = {"argv": ["sh", "-c", promises.SERVER, fleet.folder], "ready": {"marker": "ready"}}

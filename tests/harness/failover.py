@@ -24,7 +24,7 @@ class Replicated:
         self.replica.command("REPLICAOF", "127.0.0.1", self.primary.port)
 
     def fail_over(self, *, crash):
-        """A crash can lose the last writes. Otherwise the primary first lets the replica catch up."""
+        """A crash can lose the last writes. Otherwise the replica first catches up."""
         old, new = self.primary, self.replica
 
         def state(server):

@@ -35,7 +35,10 @@ class PaperHost(HostLedger):
             standing = self.standing()
             if self.offered and (standing.open_run or "").endswith(self.offered):
                 offered, self.offered = self.offered, None
-                return self.claim(Lane("", ""), offered)
+                if claim := self.claim(Lane("", ""), offered):
+                    return claim
+                self.release(standing.open_run, "counted", "its partner gave up first")
+                continue
             manifests = {lane.batch: self.manifest(lane.batch) for lane in standing.lanes}
             lanes = policy.rank(standing, manifests, self.host, self.advert)
             move = pairing.choose(lanes, manifests, self.host, self.hosts())

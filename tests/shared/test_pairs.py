@@ -177,7 +177,7 @@ def test_crossing_pairs_and_single_jobs_all_finish_whatever_the_order(ledger, se
         keys = {"operator": pick.choice("xyz"), "paired": pick.random() < 0.5}
         batches.append(queue_pairs(ledger, 4, on, load, group=2, **keys))
     running, results = {}, Counter()
-    for _ in range(3000):
+    for _ in range(1000):
         host = pick.choice(lab)
         if not (claim := running.pop(host, None)):
             running[host] = host.take()

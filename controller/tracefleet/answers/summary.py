@@ -54,6 +54,7 @@ class Summary:
     failed_gates: tuple[str, ...] = ()
     # By code, the messages of the warnings that may be true of the whole host.
     limits: Mapping[str, str] = field(default_factory=dict)
+    load_host: str | None = None
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Summary":
@@ -67,6 +68,7 @@ class Summary:
             retry_of=v.retry_of,
             run=v.run,
             host=v.host,
+            load_host=v.load_host,
             started=v.started,
             ended=v.ended,
             capture=v.capture,
@@ -90,6 +92,10 @@ class Summary:
             failed_gates=tuple(gate.name for gate in v.gates if gate.status == "fail"),
             limits={w.code: w.message for w in v.warnings if w.code in OF_HOST},
         )
+
+    def place(self, *, of_hosts: bool) -> str:
+        """The hosts that it ran on, but for the workload's if that is what is compared."""
+        return " + ".join(filter(None, (None if of_hosts else self.host, self.load_host)))
 
     @property
     def number(self) -> int:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from tracefleet.batches.submission import each_hosts
 from tracefleet.connections import Connections
 from tracefleet_shared.errors import UnreachableError
-from tracefleet_shared.queue import policy
-from tracefleet_shared.queue.rows import HostRow
+from tracefleet_shared.queue import pairing, policy
+from tracefleet_shared.queue.rows import HostRow, Lane
 from tracefleet_shared.spec.batch import BatchFile, Case, check_size
-from tracefleet_shared.spec.plan import timed_seconds
+from tracefleet_shared.spec.plan import LOAD_HOST, timed_seconds
 from tracefleet_shared.spec.syntax.fields import Scalar
 from tracefleet_shared.spec.template import Planner
 
@@ -47,6 +47,9 @@ def preview(connections: Connections, file: BatchFile) -> Preview:
         needs = together or case.needs
         if needs not in by_needs:
             able = policy.eligible(spec.hosts, needs, known or ())
+            if LOAD_HOST in needs:
+                living = [h for h in known or () if h.alive]
+                able = [h for h in able if pairing.has_partner(h, Lane("", "", needs), living)]
             by_needs[needs] = [host.name for host in able if host.alive]
         return PlannedCase(case.params, case.plan, None if known is None else by_needs[needs])
 
@@ -62,7 +65,10 @@ def preview(connections: Connections, file: BatchFile) -> Preview:
         notes.append(f"it is looked at after {looks} repeats, and may grow to {most:,} jobs")
     each = measured or _mean_stage_seconds(file)
     group = len(cases) if spec.paired else 1
-    rounds = math.ceil(jobs / group / max(len(hosts), copies)) * group
+    at_once = max(len(hosts), copies)
+    if LOAD_HOST in file.needs:
+        at_once = min(at_once, max(sum(host.alive for host in known or ()) // 2, 1))
+    rounds = math.ceil(jobs / group / at_once) * group
     return Preview(
         name=file.name,
         template=file.template.name,

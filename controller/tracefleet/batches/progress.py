@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tracefleet_shared import features
-from tracefleet_shared.queue import policy
+from tracefleet_shared.evidence.pair import Role
+from tracefleet_shared.queue import pairing, policy
 from tracefleet_shared.queue.rows import BatchRow, HostRow, Lane
 from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.text import counted
@@ -66,6 +67,9 @@ class View:
         manifest = self.manifests[lane.batch]
         return [host for host in self.hosts if policy.suits(lane, manifest, host.name, host.advert)]
 
+    def pairs(self, lane: Lane) -> list[tuple[HostRow, HostRow]]:
+        return list(pairing.pairs(lane, self.manifests[lane.batch], self.hosts))
+
 
 def status_of(row: BatchRow, lanes: Sequence[Lane], view: View) -> BatchStatus:
     waiting = [why_waiting(lane, view) for lane in lanes] if row.queued and not row.stop else []
@@ -101,12 +105,19 @@ def _seconds_left(row: BatchRow, lanes: Sequence[Lane], view: View) -> float | N
     if not row.timed or not row.unfinished:
         return None
     hosts = {host.name for lane in lanes for host in view.eligible(lane) if host.takes_work}
-    if row.queued and not hosts:
+    at_once = len(hosts)
+    if two := [lane for lane in lanes if lane.is_pair]:
+        able = [
+            (a, b) for lane in two for a, b in view.pairs(lane) if a.takes_work and b.takes_work
+        ]
+        loads = {load.name for _, load in able}
+        at_once = min(len(hosts), len(loads), len(hosts | loads) // 2)
+    if row.queued and not at_once:
         return None
     each = row.busy_ms / row.timed / 1000
     ahead = max((_jobs_ahead(lane, view) for lane in lanes), default=0)
     left = ahead + row.queued + row.running / 2
-    return round(each * left / max(min(len(hosts), row.queued), row.running, 1), 1)
+    return round(each * left / max(min(at_once, row.queued), row.running, 1), 1)
 
 
 def why_waiting(lane: Lane, view: View, own_ahead: int = 0) -> str | None:
@@ -114,9 +125,16 @@ def why_waiting(lane: Lane, view: View, own_ahead: int = 0) -> str | None:
     eligible = view.eligible(lane)
     if not eligible:
         return f"no such host: {_why_none(lane, view)}"
-    if not any(host.state in ("idle", "running") for host in eligible):
-        refused = f"it {_refused(lane)}; " if lane.avoid else ""
-        return refused + _some((f"{host.name} is {host.detail}" for host in eligible), "; ")
+    teams: Sequence[Sequence[HostRow]] = (
+        view.pairs(lane) if lane.is_pair else [[host] for host in eligible]
+    )
+    if not teams:
+        return f"no such host for the load: {_why_no_second(lane, view, eligible)}"
+    away = [[host for host in team if host.state not in ("idle", "running")] for team in teams]
+    if all(away):
+        refused = f"it {_refused(lane)}; " if lane.refusers else ""
+        states = dict.fromkeys(f"{host.name} is {host.detail}" for some in away for host in some)
+        return refused + _some(states, "; ")
     others = sum(not (h.run or lane.batch).startswith(lane.batch) for h in eligible)
     ahead = _jobs_ahead(lane, view) + own_ahead + others
     return f"behind {counted(ahead, 'job')}" if ahead else None
@@ -144,15 +162,28 @@ def _why_none(lane: Lane, view: View) -> str:
         return f"none {' and '.join(wanted) or 'has joined the lab'}"
     if all(host.name in lane.avoid for host in hosts):
         return f"the job {_refused(lane)}"
-    return _some((_lacks(host, lane) for host in hosts if host.name not in lane.avoid), "; ")
+    return _some((_lacks(h, lane, "workload") for h in hosts if h.name not in lane.avoid), "; ")
 
 
 def _refused(lane: Lane) -> str:
-    return f"failed preflight on {_some(lane.avoid)}" + (f" ({lane.refusal})" * bool(lane.refusal))
+    cause = f" ({lane.refusal})" if lane.refusal else ""
+    return f"failed preflight on {_some(lane.refusers)}{cause}"
 
 
-def _lacks(host: HostRow, lane: Lane) -> str:
-    missing = set(lane.needs) - host.advert.offers
+def _why_no_second(lane: Lane, view: View, first: Sequence[HostRow]) -> str:
+    def why(host: HostRow) -> str:
+        if f"!{host.name}" in lane.avoid:
+            return f"it {_refused(lane)}"
+        if policy.suits_load(lane, host.name, host.advert):
+            return f"{host.name} shares its session_lock with the workload's host"
+        return _lacks(host, lane, "load")
+
+    others = [h for h in view.hosts if [h] != list(first) and lane.load in (None, h.name)]
+    return _some(dict.fromkeys(map(why, others)), "; ") or "the lab has no second host"
+
+
+def _lacks(host: HostRow, lane: Lane, role: Role) -> str:
+    missing = policy.lacks(lane.needs, role, host.name, host.advert)
     text = f"{host.name} lacks {', '.join(sorted(missing))}"
     if features.among(missing):
         text += f" (it runs tracefleet {host.advert.versions.get('release', '?')}; upgrade it)"

@@ -16,6 +16,7 @@ from tracefleet_shared import ids
 from tracefleet_shared.chunks import file_chunks
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence import seal
+from tracefleet_shared.evidence.pair import PairRecord
 from tracefleet_shared.evidence.record import INPUTS, RECORD, RunRecord
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.signing import seals
@@ -69,6 +70,8 @@ def push(connections: Connections, path: Path) -> Submission:
     if signers := connections.signers():
         seals.check(signers, signature, path, record, Verdict(run=record.run))
     _store_inputs(connections.store, record, path)
+    if pair := record.pair:
+        _store_load_run(connections, path, pair)
     if not record.job:
         return _push_alone(connections, path, record, record.run, digest, signature)
     batch, number = ids.job_of(record.run)
@@ -87,6 +90,22 @@ def push(connections: Connections, path: Path) -> Submission:
         )
     # Its batch is known nowhere.
     return _push_alone(connections, path, record, ids.run_alone(record.run), digest, signature)
+
+
+def _store_load_run(connections: Connections, path: Path, pair: PairRecord) -> None:
+    """A job on two hosts is pushed by its workload's run, with the load's beside it."""
+    store, run = connections.store, pair.run or ""
+    if pair.role == "load":
+        raise InputError(f"{path} is the load of the run {run}; push that, with this beside it")
+    if not (pair.seal and ids.is_run(run)) or runs.is_stored(store, run):
+        return
+    if not (beside := path.resolve().with_name(run)).is_dir():
+        raise InputError(f"the store lacks the run of its load; put that at {beside}")
+    record, digest = _checked_record(beside, pair.seal)
+    signature = seals.read_beside(beside)
+    if signers := connections.signers():
+        seals.check(signers, signature, beside, record, Verdict(run=run))
+    runs.upload(store, beside, run, record.host, digest, signature=signature)
 
 
 def _push_alone(

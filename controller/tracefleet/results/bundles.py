@@ -56,6 +56,8 @@ class _Wanted:
     # The seal that its verdict names.
     seal: str | None = None
     claimed: dict[str, Any] = field(default_factory=dict)
+    # The workload's run, if this is that of its load.
+    load_of: str | None = None
 
 
 def _faults(files: FileCheck) -> str:
@@ -123,6 +125,10 @@ def _survey(
             accepted.add(verdict.run)
             claimed = {name: getattr(verdict, name) for name in _CLAIMED} | {"job": job}
             yield _Wanted(verdict.run, True, verdict.seal, claimed)
+            if verdict.load_run and ids.is_run(verdict.load_run):
+                accepted.add(load := verdict.load_run)
+                theirs = {"host": verdict.load_host, "plan": verdict.plan, "params": verdict.params}
+                yield _Wanted(load, True, verdict.load_seal, theirs, load_of=verdict.run)
         elif signers and (verdict.capture == "succeeded" or verdict.metrics):
             yield Checked(job, "untrusted", "its verdict has results, and names no sealed run")
         else:
@@ -155,9 +161,10 @@ def _named(
     found = list(_survey(store, signers, batch, number))
     if not run:
         return found, False
-    for one in found:
-        if isinstance(one, _Wanted) and one.run == run:
-            return [one], True
+    if named := [
+        one for one in found if isinstance(one, _Wanted) and run in (one.run, one.load_of)
+    ]:
+        return [*named], True
     raise MissingError(f"the store has no run {run}")
 
 

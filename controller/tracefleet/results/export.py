@@ -62,8 +62,9 @@ def rows_of(verdicts: Iterable[Verdict]) -> list[dict[str, Any]]:
     summaries = [Summary.of(verdict) for verdict in verdicts]
     params = [*dict.fromkeys(name for summary in summaries for name in summary.params)]
     metrics = kinds_of(summaries)
+    fields = [*_CSV_FIELDS, *["load_host"] * any(summary.load_host for summary in summaries)]
     return [
-        {field: _flat(getattr(s, field)) for field in _CSV_FIELDS}
+        {field: _flat(getattr(s, field)) for field in fields}
         | {"uncontrolled": " ".join(name for name, kind in s.kinds.items() if not kind.controlled)}
         | {f"param.{name}": s.params.get(name) for name in params}
         | {f"metric.{name}": s.metrics.get(name) for name in metrics}

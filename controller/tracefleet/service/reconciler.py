@@ -127,7 +127,7 @@ class Reconciler:
         for lane in self._lanes():
             with suppress(InputError):
                 manifest = ledger.manifest(lane.batch)
-                woken += [h.name for h in idle if policy.suits(lane, manifest, h.name, h.advert)]
+                woken += [h.name for h in idle if policy.has_role(lane, manifest, h.name, h.advert)]
         # A host between two jobs looks idle too, and needs no message for each pass.
         due = {name for name in woken if now - self._woken.get(name, 0) > 2 * PERIOD}
         self._woken |= dict.fromkeys(due, now)

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from tracefleet_shared import features
+from tracefleet_shared.evidence.pair import PairRecord
 from tracefleet_shared.evidence.verdict import Capture
 from tracefleet_shared.spec.plan import Plan
 from tracefleet_shared.stored import Document, Header, NewerFeatureError, Part
@@ -53,6 +54,7 @@ class Cause(StrEnum):
     PREPARE_FAILED = "prepare_failed"
     WORKLOAD_FAILED = "workload_failed"
     LOAD_FAILED = "load_failed"
+    PARTNER_ENDED = "partner_ended"
     NOT_READY = "not_ready"
     MARKER_TOO_SLOW = "marker_too_slow"
     EARLY_EXIT = "early_exit"
@@ -275,6 +277,8 @@ class RunRecord(Document):
     action: ActionRecord | None = None
     workload: Process | None = None
     load: Process | None = None
+    # For a job on two hosts, each of which makes a run.
+    pair: PairRecord | None = None
     identity: list[Identity] = []
     lease: LeaseRecord | None = None
     controls: list[ControlRecord] = []

@@ -108,6 +108,10 @@ class Verdict(Document):
     attempt: int | None = None
     run: str | None = None
     host: str | None = None
+    # For a load on another host: that host, and the run and seal that `run` names there.
+    load_host: str | None = None
+    load_run: str | None = None
+    load_seal: str | None = None
     operator: str | None = None
     template: str | None = None
     plan: str | None = None

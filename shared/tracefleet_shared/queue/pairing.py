@@ -34,7 +34,18 @@ def pairs(
     loads = [host for host in hosts if policy.suits_load(lane, host.name, host.advert)]
     for host in hosts:
         if policy.suits(lane, manifest, host.name, host.advert):
-            yield from ((host, load) for load in loads if load is not host)
+            yield from ((host, load) for load in loads if _can_work_together(host, load))
+
+
+def has_partner(host: HostRow, lane: Lane, hosts: Sequence[HostRow]) -> bool:
+    """Whether any of `hosts` could run the load of this host's workload."""
+    loads = (other for other in hosts if policy.suits_load(lane, other.name, other.advert))
+    return any(_can_work_together(host, load) for load in loads)
+
+
+def _can_work_together(one: HostRow, other: HostRow) -> bool:
+    shares_session = one.advert.session and one.advert.session == other.advert.session
+    return one is not other and not shares_session
 
 
 def move_for(lane: Lane, manifest: Manifest, me: str, hosts: Sequence[HostRow]) -> Move | None:

@@ -108,8 +108,9 @@ class Advert(Part):
     simulated: bool = False
     # Where a load on another host reaches this one.
     address: str | None = None
-    # The same for hosts that share a `lease_lock`.
+    # The same for hosts that share a `lease_lock`, and for those that share a `session_lock`.
     window: str = ""
+    session: str = ""
 
 
 HostState = Literal[

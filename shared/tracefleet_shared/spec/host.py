@@ -1,5 +1,6 @@
 """A host's own file: the only place that defines what runs with the worker's rights."""
 
+import ipaddress
 import re
 import socket
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from tracefleet_shared.errors import suggest
 from tracefleet_shared.spec.params import Param
+from tracefleet_shared.spec.plan import ADDRESS
 from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.fields import Argv, Env, Identifier, Name, NumberList, Spec, Word
 from tracefleet_shared.spec.syntax.reading import read_toml, validated
@@ -145,6 +147,17 @@ class Event(Spec):
         return [value] if isinstance(value, str) else value
 
 
+def is_address(text: str) -> bool:
+    """Whether it is an IP address or a machine's name, and so harmless as a word of a command."""
+    if re.fullmatch(r"\w[\w.-]{0,252}", text, re.ASCII):
+        return True
+    try:
+        ipaddress.IPv6Address(text)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(r"[\w:.%-]+", text, re.ASCII))
+
+
 def _default_name() -> str:
     return re.sub(r"[^\w-]", "-", socket.gethostname().split(".")[0]).strip("-")[:63] or "host"
 
@@ -156,6 +169,8 @@ def _default_state_dir() -> Path:
 class HostConfig(Spec):
     name: Name = Field(default_factory=_default_name)
     tags: list[Name] = []
+    # Where a load on another host reaches this one. It may use {{ host.name }}.
+    address: str | None = None
     state_dir: AbsolutePath = Field(default_factory=_default_state_dir)
     runs_dir: AbsolutePath | None = None
     session_lock: AbsolutePath | None = None
@@ -200,12 +215,24 @@ class HostConfig(Spec):
                 merged[table] = simulated | own
         return merged
 
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        _check_names("address", [self.address or ""], ["host.name"])
+        if (address := self.reached_at) is not None and not is_address(address):
+            raise ValueError(f"address: {address[:80]!r} must be an IP address or a name, no port")
+        return self
+
+    @property
+    def reached_at(self) -> str | None:
+        return self.address and placeholders.fill(self.address, {"host.name": self.name})
+
     @property
     def offers(self) -> frozenset[str]:
         """The part of `Plan.needs` that this file can meet."""
         controls = (f"control:{name}" for name in self.controls)
         actions = (f"action:{name}" for name in self.actions)
-        return frozenset((*controls, *actions, *(f"tool:{name}" for name in self.tools)))
+        address = [ADDRESS] if self.address else []
+        return frozenset((*address, *controls, *actions, *(f"tool:{name}" for name in self.tools)))
 
 
 def load_host(path: Path | None) -> HostConfig:

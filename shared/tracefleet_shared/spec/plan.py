@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import Annotated, Literal, Self
@@ -31,6 +31,10 @@ from tracefleet_shared.spec.syntax.fields import (
 from tracefleet_shared.spec.syntax.units import Duration, seconds
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+# A need that begins with OF_LOAD is one of the load's host, and LOAD_HOST asks for such a host.
+OF_LOAD, LOAD_HOST = "load:", "load:host"
+# What a host offers if its file gives it an address.
+ADDRESS = "address"
 
 
 class Input(Spec):
@@ -75,11 +79,36 @@ class Ready(Spec):
     timeout: Duration = 60.0
 
 
-class Load(Command):
+class Announced(Command):
+    """A command that may say when it is ready."""
+
     ready: Ready | None = None
 
 
-class Workload(Load):
+class LoadHosts(Spec):
+    """The hosts that may run a load. Never the workload's own."""
+
+    names: Annotated[list[Name], Field(max_length=100)] = []
+    tags: Annotated[list[Name], Field(max_length=100)] = []
+
+    @property
+    def needs(self) -> frozenset[str]:
+        named = [f"name:{'/'.join(sorted(set(self.names)))}"] if self.names else []
+        own = (*named, *(f"tag:{tag}" for tag in self.tags))
+        return frozenset((LOAD_HOST, *(OF_LOAD + need for need in own)))
+
+    @staticmethod
+    def admits(need: str, host: str, tags: Collection[str]) -> bool:
+        """Whether a host's name or tags meet one of `needs`, given without its prefix."""
+        kind, _, wanted = need.partition(":")
+        return wanted in tags if kind == "tag" else kind == "name" and host in wanted.split("/")
+
+
+class Load(Announced):
+    hosts: LoadHosts | None = added(Feature.LOAD_HOST, None)
+
+
+class Workload(Announced):
     until: Literal["exit", "stages", "load"] = "exit"
     lease: Literal["workload", "stages"] = "workload"
     # From SIGTERM to SIGKILL, when `until` ends the workload.
@@ -285,6 +314,10 @@ class Plan(Experiment):
         needs = {f"control:{name}" for name in self.controls}
         if self.analysis.subject and self.workload.env.get("PTO_SYNC_LAUNCH", "auto") != "auto":
             needs |= features.as_needs([Feature.PTO_LAUNCH])
+        if self.load and self.load.hosts:
+            needs |= self.load.hosts.needs | ({ADDRESS} if self._uses_address() else set())
+        elif self._uses_address():
+            needs |= features.as_needs([Feature.LOAD_HOST])
         if self.before_run:
             needs.add(f"action:{self.before_run}")
         for stage in self.stages:
@@ -295,3 +328,12 @@ class Plan(Experiment):
             elif stage.needs_perf:
                 needs.add("collector:perf-system" if stage.scope == "system" else "collector:perf")
         return features.as_needs(features.used_in(self)) | needs
+
+    def _uses_address(self) -> bool:
+        commands: list[Command] = [*self.prepare, self.workload, *filter(None, [self.load])]
+        texts = [text for command in commands for text in (*command.argv, *command.env.values())]
+        return any(
+            placeholders.WORKLOAD_ADDRESS in placeholders.names(text)
+            for text in (*texts, *self.workload.requires)
+            if "{{" in text
+        )

@@ -86,7 +86,7 @@ def test_a_verdict_rests_on_both_runs(lab):
     assert assess(ours)[0].integrity == "invalid"
 
     lab.store.replace(layout.bundle(verdict.load_run), b"rot")
-    lab.run("tracefleet", "reparse", batch, "--wait", status=None)
+    lab.run("tracefleet", "reparse", batch, status=None)
     assert [v.integrity for v in lab.api.verdicts(batch)] == ["invalid", "valid"]
 
 

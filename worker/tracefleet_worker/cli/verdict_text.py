@@ -20,6 +20,8 @@ def print_verdict(verdict: Verdict) -> None:
 def _lines(verdict: Verdict) -> Iterator[str]:
     if verdict.run:
         yield f"Run:       {verdict.run} ({verdict.template} on {verdict.host})"
+    if verdict.load_host:
+        yield f"Load:      {verdict.load_run or 'no sealed run'} (on {verdict.load_host})"
     if verdict.simulated:
         yield wording.SIMULATED
     yield f"Capture:   {verdict.capture or 'unknown'}"

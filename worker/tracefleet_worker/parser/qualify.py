@@ -11,11 +11,12 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.profile import PROFILE_FAILED, Profile
 from tracefleet_shared.evidence.record import ANALYSIS, RunRecord
 from tracefleet_shared.evidence.seal import verify
-from tracefleet_shared.evidence.verdict import DefinedBy, Result, Verdict, VerdictWarning
+from tracefleet_shared.evidence.verdict import DefinedBy, FileCheck, Result, Verdict, VerdictWarning
 from tracefleet_shared.evidence.warning_order import gravest_first
 from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser.evidence import Evidence, add_profile, gather
+from tracefleet_worker.parser.evidence.load_run import Fetch, linked, read_load_run
 from tracefleet_worker.parser.files import read_record
 from tracefleet_worker.parser.gates import apply_gates
 from tracefleet_worker.parser.metrics import add_readings, metrics_of
@@ -45,14 +46,16 @@ def qualify(
     problem: str | None = None,
     definitions: Definitions | None = None,
     profile: ProfileRequest | None = None,
+    fetch: Fetch | None = None,
 ) -> Qualification:
     """Judge a run, even a damaged one, and write nothing. Call it on the main thread.
 
     `seal` is the digest that the ledger holds, and `problem` says why the run's bundle could not
     be unpacked whole. An OSError is a fault of this machine, and says nothing of the run.
     `definitions` replace those of the run's plan; an InputError means that they do not fit it.
+    `fetch` gets the run of a load on another host, if that is not beside this one.
     """
-    verdict, evidence = assess(run, seal, problem, definitions, profile)
+    verdict, evidence = assess(run, seal, problem, definitions, profile, fetch)
     try:
         return _reported(verdict, evidence)
     except (OSError, MemoryError):
@@ -73,6 +76,7 @@ def assess(
     problem: str | None = None,
     definitions: Definitions | None = None,
     profile: ProfileRequest | None = None,
+    fetch: Fetch | None = None,
 ) -> tuple[Verdict, Evidence | None]:
     """As `qualify`, with no reports. There is no evidence if the run was not analysed."""
     verdict = _verified(run, seal, problem)
@@ -83,13 +87,21 @@ def assess(
         verdict.reason = _integrity_fault(verdict) or one_line(str(error))
         return verdict, None
     _describe(verdict, record)
+    if verdict.integrity == "valid" and (pair := record.pair) and pair.role == "load":
+        judged = f"this is the load of the run {pair.run} on {pair.host}, and is judged with that"
+        verdict.reason = _capture_fault(record) or one_line(judged)
+        return verdict, None
+    try:
+        load_run = read_load_run(run, record, fetch) if verdict.integrity == "valid" else None
+    except InputError as error:
+        verdict.integrity, verdict.files = "invalid", FileCheck(problem=one_line(str(error)))
     if verdict.integrity != "valid" or (verdict.capture != "succeeded" and not record.workload):
         verdict.reason = _integrity_fault(verdict) or _capture_fault(record)
         return verdict, None
     if definitions:
         record = record.model_copy(update={"plan": definitions.applied_to(record.plan)})
     try:
-        evidence = gather(run, record)
+        evidence = gather(run, record, load_run)
         add_readings(evidence)
         check_expectations(evidence)
         add_profile(evidence, profile or ProfileRequest())
@@ -184,6 +196,10 @@ def _describe(verdict: Verdict, record: RunRecord) -> None:
         verdict.batch, verdict.job = job.batch, ids.job(job.batch, job.number)
         verdict.repeat, verdict.attempt = job.repeat, job.attempt
     verdict.run, verdict.host, verdict.operator = record.run, record.host, record.operator
+    if record.pair and record.pair.role == "workload":
+        verdict.load_host = record.pair.host
+    if pair := linked(record):
+        verdict.load_run, verdict.load_seal = pair.run, pair.seal
     verdict.template, verdict.params = record.plan.template, record.plan.params
     verdict.plan, verdict.simulated = record.plan_digest, record.simulated
     verdict.started, verdict.ended = record.started, record.ended

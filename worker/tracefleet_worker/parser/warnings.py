@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from tracefleet_shared.evidence.pair import Step
+from tracefleet_shared.evidence.record import Noise
 from tracefleet_shared.evidence.verdict import VerdictWarning
 from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_shared.text import counted, one_line
@@ -22,10 +24,11 @@ _TICK = 0.01
 _SHORTEST_WINDOW = 0.5
 # Fewer events than this, such as a handful of page faults, vary by chance alone.
 _FEWEST_EVENTS = 10_000
+_LATE_LOAD_SECONDS = 1.0
 
 
 def warnings_of(evidence: Evidence) -> list[VerdictWarning]:
-    finders = [_deviation, _drift, _counters, _noise, _uncontrolled, _assumed]
+    finders = [_deviation, _drift, _counters, _noise, _load_host, _uncontrolled, _assumed]
     finders += [_undecoded, _losses, _whole_run, _omitted]
     return [warning for find in finders for warning in find(evidence)] + evidence.profile_warnings
 
@@ -107,8 +110,38 @@ def _noise(evidence: Evidence) -> Warnings:
             f"the workload kept starting tasks, so it was paused for {number(paused)} s while perf "
             'attached; its own timings may show that. scope = "system" needs no pause',
         )
-    if not (noise := evidence.record.noise):
+    if noise := evidence.record.noise:
+        yield from _disturbances(evidence, noise)
+
+
+def _load_host(evidence: Evidence) -> Warnings:
+    if not (evidence.load_run and (ours := evidence.record.pair)):
         return
+    theirs = evidence.load_run.record
+    if theirs.facts.boot_id and theirs.facts.boot_id == evidence.record.facts.boot_id:
+        yield _warning(
+            "load_on_same_machine",
+            None,
+            f"{theirs.host} shares a kernel with this host, so the load competed with the "
+            "workload unless each has CPUs of its own",
+        )
+    elif theirs.noise:
+        for found in _disturbances(evidence, theirs.noise):
+            yield _warning(f"load_{found.code}", found.value, f"on {theirs.host}, {found.message}")
+    if theirs.pair and Step.STARTED in ours.heard_ns.keys() & theirs.pair.said_ns.keys():
+        # There and back, less the time that the load took to start.
+        passed = ours.heard_ns[Step.STARTED] - ours.said_ns.get(Step.READY, 0)
+        taken = theirs.pair.said_ns[Step.STARTED] - theirs.pair.heard_ns.get(Step.READY, 0)
+        if (seconds := (passed - taken) / 1e9) > _LATE_LOAD_SECONDS:
+            yield _warning(
+                "load_started_late",
+                seconds,
+                f"Redis held the load's start up for {number(seconds)} s, which the workload's "
+                "own times include",
+            )
+
+
+def _disturbances(evidence: Evidence, noise: Noise) -> Warnings:
     others = noise.other_cpu + noise.steal
     if noise.seconds >= _SHORTEST_WINDOW and others > 2 * _TICK * noise.cpus:
         percent = 100 * others / noise.seconds
@@ -216,7 +249,8 @@ def _whole_run(evidence: Evidence) -> Warnings:
 
 def _omitted(evidence: Evidence) -> Warnings:
     record = evidence.record
-    if dropped := sum(p.dropped_bytes for p in (record.workload, record.load) if p):
+    load = evidence.load_run.record.load if evidence.load_run else record.load
+    if dropped := sum(p.dropped_bytes for p in (record.workload, load) if p):
         yield _warning(
             "log_capped",
             dropped,

@@ -213,7 +213,7 @@ def _case(
     scale = math.log if relative else float
     before, after = (
         [
-            Point(j.job, "" if of_hosts else j.host or "", j.repeat or 0, scale(j.metrics[name]))
+            Point(j.job, j.place(of_hosts=of_hosts), j.repeat or 0, scale(j.metrics[name]))
             for j in side
         ]
         for side in runs

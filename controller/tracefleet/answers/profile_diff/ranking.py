@@ -93,7 +93,7 @@ def _case(
     def points(side: Sequence[Summary]) -> list[Point]:
         # A run with no sample took no time, but it has no shares.
         kept = (j for j in side if j.job in own and (whole or own[j.job].own))
-        return [Point(j.job, "" if of_hosts else j.host or "", j.repeat or 0, 0) for j in kept]
+        return [Point(j.job, j.place(of_hosts=of_hosts), j.repeat or 0, 0) for j in kept]
 
     runs = Runs(*map(points, both))
     unmatched = set(runs.matched(np.zeros(len(runs.before) + len(runs.after))).unmatched)

@@ -62,7 +62,10 @@ def print_verdicts(
     kinds = kinds_of(summaries)
     chosen = chosen_metrics(kinds, metrics) or [*kinds][:1]
     shown = chosen[: max(len(metrics), METRIC_COLUMNS)]
-    columns: list[Column] = [("job", lambda s: s.job), ("host", lambda s: s.host)]
+    columns: list[Column] = [
+        ("job", lambda s: s.job),
+        ("host", lambda s: s.place(of_hosts=False) or None),
+    ]
     columns += map(_parameter, varying(summaries))
     columns += [
         ("capture", lambda s: s.capture),

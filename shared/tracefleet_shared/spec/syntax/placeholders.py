@@ -13,7 +13,8 @@ from tracefleet_shared.spec.syntax.fields import IDENTIFIER
 _PLACEHOLDER = re.compile(rf"\{{\{{[ \t]*({IDENTIFIER}(?:\.{IDENTIFIER})*)[ \t]*\}}\}}")
 
 OPEN = "literal.open"
-RUN_NAMES = frozenset({"run.python", "run.output", "run.workdir"})
+WORKLOAD_ADDRESS = "workload.address"
+RUN_NAMES = frozenset({"run.python", "run.output", "run.workdir", WORKLOAD_ADDRESS})
 MATCH_NUMBER = "match.number"
 # What it stands for. Plans hold this text, so a change to it would change their digests.
 NUMBER = (

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from tracefleet_shared import ids, logs
 from tracefleet_shared.errors import BusyError, InputError, UnreachableError
+from tracefleet_shared.evidence.pair import Step
 from tracefleet_shared.evidence.record import LAB_FAULTS, Cause, JobRef, Outcome
 from tracefleet_shared.evidence.seal import SEAL
 from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.host_ledger import Claim, HostLedger
+from tracefleet_shared.queue.pairing import Move
 from tracefleet_shared.queue.rows import Advert, Lane, Obstacle, Standing
 from tracefleet_shared.retry import persist
 from tracefleet_shared.spec.manifest import Manifest
@@ -26,6 +28,8 @@ from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.operators import Operators
 from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.agent.outcomes import RETRIED, Reporter, refusal
+from tracefleet_worker.host.agent.pair.line import partner_of
+from tracefleet_worker.host.agent.pair.offers import Offers
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
 from tracefleet_worker.host.agent.warmups import Warmups
 from tracefleet_worker.host.engine.failure import (
@@ -36,6 +40,7 @@ from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.locks import holder
 from tracefleet_worker.host.engine.locks.holder import Holder
 from tracefleet_worker.host.engine.locks.session import session, turn
+from tracefleet_worker.host.engine.partner import Partner, Sealed
 from tracefleet_worker.host.engine.preflight import disk_problem
 from tracefleet_worker.host.engine.preparation.cache import BuildCache
 from tracefleet_worker.host.engine.preparation.outside import UncacheableError
@@ -47,9 +52,12 @@ from tracefleet_worker.host.engine.recovery.replay import (
 )
 from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.run import execute
+from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.sealing import removal
 
 _RUNS_BEHIND = 2
+# Asks for a job that is this host's already: the answer was lost, or its offer was taken up.
+_OWN = Move(Lane("", ""))
 
 
 class Agent:
@@ -64,10 +72,12 @@ class Agent:
         reporter: Reporter,
         inputs: InputCache,
         store: Store,
+        offers: Offers,
     ) -> None:
         self._host, self._advert, self._ledger, self._outbox = host, advert, ledger, outbox
         self._heartbeat, self._shipper = heartbeat, shipper
         self._reporter, self._inputs, self._store = reporter, inputs, store
+        self._offers = offers
         self._token = secrets.token_hex(4)
         self._unreadable: set[str] = set()
         self._caught_up = False
@@ -109,20 +119,24 @@ class Agent:
             return True
         if obstacle := self._obstacle():
             return self._stand_down(obstacle)
-        lanes = self._rank(standing)
-        if self._host.signals.received or not (lanes or standing.open_run):
+        if self._host.signals.received:
             return self._stand_down(None)
+        manifests = self._manifests(standing)
+        lanes = policy.rank(standing, manifests, self._host.config.name, self._advert)
         due = [lane for lane in lanes if not self._backoff.reason(lane)]
-        if lanes and not due:
-            self._heartbeat.report(Obstacle(self._backoff.reason(lanes[0]) or "", busy=True))
+        move = _OWN if standing.open_run else self._offers.choose(due, manifests)
+        if not move and self._offers.withdraw():
+            return True
+        if not move and (pause := next(filter(None, map(self._backoff.reason, lanes)), None)):
+            self._heartbeat.report(Obstacle(pause, busy=True))
             self._wait(lambda: False, Backoff.SHORTEST)
             return True
         try:
-            # With no lane, this only asks again for a claim whose answer was lost.
-            self._take(due[0] if due else Lane("", ""))
+            return self._make(move) if move else self._stand_down(None)
         except UnrecoveredError as error:
             return self._stand_down(str(error))
-        except BusyError:
+        except BusyError as error:
+            self._withdraw(str(error))
             self._wait_for_session()
         return True
 
@@ -164,7 +178,15 @@ class Agent:
                 BuildCache(host).evict(problem)
         return problem()
 
+    def _withdraw(self, reason: str) -> None:
+        """Take this host's offer back, and with it a job that has just taken the offer up."""
+        if run := self._offers.withdraw():
+            self._token = secrets.token_hex(4)
+            self._reporter.gave_up(run, "free", reason)
+            self._reporter.flush()
+
     def _stand_down(self, fault: str | None) -> bool:
+        self._withdraw(fault or "the worker is stopping")
         if self._heartbeat.report(Obstacle(fault) if fault else None) and fault:
             self._ledger.release_groups()
         return False
@@ -185,39 +207,47 @@ class Agent:
         if self._host.signals.received:
             raise RunEnded(Cause.SIGNAL, "the worker is stopping")
 
-    def _rank(self, standing: Standing) -> list[Lane]:
+    def _manifests(self, standing: Standing) -> dict[str, Manifest]:
         manifests: dict[str, Manifest] = {}
         for batch in {lane.batch for lane in standing.lanes} - self._unreadable:
             try:
                 manifests[batch] = self._ledger.manifest(batch)
             except (InputError, LedgerError) as error:
                 self._pass_over(batch, error)
-        return policy.rank(standing, manifests, self._host.config.name, self._advert)
+        return manifests
 
     def _pass_over(self, batch: str, error: Exception) -> None:
         logs.warning("passing over a batch", batch=batch, error=error)
         self._unreadable.add(batch)
 
-    def _take(self, lane: Lane) -> None:
-        host = self._host
+    def _make(self, move: Move) -> bool:
+        """Claim and run a job, or offer this host for one. False if it now waits for a partner."""
+        host, lane = self._host, move.lane
         with session(host, self._who()), turn(host):
             ensure_recovered(host.state, host.loop.check)
             self._heartbeat.report(None)
+            if move.is_offer:
+                return bool(self._offers.make(lane, self._token))
             try:
-                claim = self._ledger.claim(lane, self._token)
+                claim = self._ledger.claim(lane, self._token, move.partner, move.role)
             except LedgerError as error:
                 claim = None
                 self._pass_over(lane.batch, error)
             # Kept until now, so that a claim whose answer was lost is asked again.
             self._token = secrets.token_hex(4)
+            self._offers.claimed(move, claim)
             if claim:
-                self._backoff.note(lane, self._attempt(claim))
+                like = Lane(ids.job_of(claim.run)[0], "", claim.job.needs)
+                self._backoff.note(like, self._attempt(claim))
+        return True
 
     def _attempt(self, claim: Claim) -> str | None:
         """Run a claimed job. Return the fault, if such jobs should be left alone for a while."""
         attempt = Attempt(self._host, self._ledger, claim.run)
         fault = None
         try:
+            if claim.pairing:
+                attempt.partner = partner_of(claim.pairing, self._advert, self._heartbeat.beat_soon)
             with self._heartbeat.attending(attempt), self._host.loop.watching(attempt.check):
                 fault = self._execute(claim, attempt)
         except (RunEnded, UnreachableError) as error:
@@ -247,6 +277,7 @@ class Agent:
             fetch=self._inputs.fetch,
             job=JobRef(batch=batch, number=job.number, repeat=job.repeat, attempt=claim.attempt),
             lease=attempt,
+            partner=attempt.partner,
             on_directory=on_directory,
             cooldown=manifest.cooldown,
         )
@@ -255,9 +286,14 @@ class Agent:
             # An input is cached, copied into the run and unpacked.
             self._make_room(3 * sum(file.size for file in request.plan.inputs))
             self._inputs.fill(request.plan)
-            warmed = self._warmups.of(batch)
-            done = warmed.setdefault(job.plan, [])
-            failed = self._warm_up(request, who, done, manifest.warmup)
+            warmed, partner = self._warmups.of(batch), attempt.partner
+            done: list[str] = []
+            if partner and partner.role == "load":
+                failed = self._follow_warm_ups(request, who, done, partner)
+            else:
+                # A case is warm only with the load's host that warmed it.
+                done = warmed.setdefault(job.plan + (partner.host if partner else ""), done)
+                failed = self._warm_up(request, who, done, manifest.warmup)
             if failed and failed.cause in LAB_FAULTS:
                 self._reporter.gave_up(claim.run, RETRIED[failed.cause], failed.reason or "")
                 return _passing_fault(failed)
@@ -275,27 +311,48 @@ class Agent:
         They use the job's lease, but the ledger never hears of them, so none becomes its result.
         """
         while len(done) < count:
-            name = ids.new_run(*ids.job_of(job.run))
-            note = partial(self._outbox.add, name)
-            request = replace(job, run=name, on_directory=note, warmup=len(done) + 1)
-            try:
-                run = execute(self._host, request, who)
-            except UnrecoveredError:
-                self._left_over |= {r: p for r, p in self._outbox.waiting().items() if r == name}
-                raise
-            except InputError:
-                self._outbox.drop(name)
-                raise
-            self._shipper.add(Parcel(name, run.path, run.seal))
-            ensure_recovered(self._host.state, self._host.loop.check)
-            if (outcome := run.record.outcome).cause:
-                return outcome.model_copy(
-                    update={"reason": f"in the warm-up {name}: {outcome.reason}"}
-                )
-            done.append(name)
+            run = self._warm_up_once(job, who, len(done) + 1)
+            if run.record.outcome.cause:
+                return _in_warm_up(run)
+            done.append(run.request.run)
             if self._host.signals.received:
                 raise RunEnded(Cause.SIGNAL, "the worker is stopping")
         return None
+
+    def _follow_warm_ups(
+        self, job: Request, who: Holder, done: list[str], partner: Partner
+    ) -> Outcome | None:
+        """Run the load of each warm-up that the workload's host begins. Return a lab's fault."""
+        while number := partner.follow(self._host.loop):
+            run = self._warm_up_once(job, who, number)
+            if (outcome := run.record.outcome).cause in LAB_FAULTS:
+                return _in_warm_up(run)
+            done += [] if outcome.cause else [run.request.run]
+            sealed = Sealed(run=run.request.run, seal=run.seal, outcome=outcome)
+            partner.say(Step.SEALED, sealed.model_dump_json())
+        return None
+
+    def _warm_up_once(self, job: Request, who: Holder, number: int) -> Run:
+        name = ids.new_run(*ids.job_of(job.run))
+        note = partial(self._outbox.add, name)
+        try:
+            run = execute(self._host, replace(job, run=name, on_directory=note, warmup=number), who)
+        except UnrecoveredError:
+            self._left_over |= {r: p for r, p in self._outbox.waiting().items() if r == name}
+            raise
+        except InputError:
+            self._outbox.drop(name)
+            raise
+        self._shipper.add(Parcel(name, run.path, run.seal))
+        ensure_recovered(self._host.state, self._host.loop.check)
+        return run
+
+
+def _in_warm_up(run: Run) -> Outcome:
+    outcome = run.record.outcome
+    return outcome.model_copy(
+        update={"reason": f"in the warm-up {run.request.run}: {outcome.reason}"}
+    )
 
 
 def _passing_fault(outcome: Outcome) -> str | None:

@@ -13,6 +13,7 @@ from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_shared.retry import persist
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.host import Host
+from tracefleet_worker.host.engine.partner import Partner
 
 
 def _lost(reason: str) -> RunEnded:
@@ -25,7 +26,9 @@ class Attempt:
     def __init__(self, host: Host, ledger: HostLedger, run: str) -> None:
         self._host, self._ledger, self.run = host, ledger, run
         self.path: Path | None = None
+        self.partner: Partner | None = None
         self._lock = threading.Lock()
+        self._in_touch = Deadline(host.config.lease_ttl)
         # By time.monotonic(), when the request that last set the lease's TTL was sent.
         self._leased: float | None = None
         self._acquired = 0.0
@@ -79,6 +82,15 @@ class Attempt:
                 self._end(RunEnded(Cause.CANCELLED, beat.cancel, "cancelled"))
             elif beat.standing != "ok" or self._lapsed:
                 self._end(_lost("the lab has given this attempt up"))
+        self._in_touch = Deadline(self._host.config.lease_ttl)
+        if self.partner and self.partner.hear(beat.heard, beat.last_word):
+            self._host.loop.wake()
+
+    def missed_beat(self) -> None:
+        """Even with no lease to lose, do not wait for ever for a host that cannot be heard."""
+        if self.partner and self._in_touch.passed():
+            with self._lock:
+                self._end(_lost(f"{self.partner.host} is out of reach, as Redis is"))
 
     def _end(self, ending: RunEnded) -> None:
         self._ending = self._ending or ending

@@ -40,10 +40,10 @@ class Heartbeat:
     @contextmanager
     def attending(self, attempt: Attempt) -> Iterator[None]:
         self._attempt = attempt
-        # A cancel may have come between the claim and now, when there was nothing to tell.
-        if self._cancel_heard:
+        # A cancel or a partner's step may have come since the claim, with nothing here to tell.
+        if self._cancel_heard or attempt.partner:
             self._cancel_heard = False
-            self._beat_soon()
+            self.beat_soon()
         try:
             yield
         finally:
@@ -57,16 +57,16 @@ class Heartbeat:
                 logs.warning("taking no work", reason=str(obstacle))
             else:
                 logs.info("taking work")
-            self._beat_soon()
+            self.beat_soon()
         return changed
 
     def report_shipping(self, trouble: str) -> None:
         """Say why runs cannot be shipped, or "" once they can."""
         if trouble != self._shipping:
             self._shipping = trouble
-            self._beat_soon()
+            self.beat_soon()
 
-    def _beat_soon(self) -> None:
+    def beat_soon(self) -> None:
         with suppress(TracefleetError):
             signals.poke(self._ledger.connection, self._ledger.host)
 
@@ -75,12 +75,19 @@ class Heartbeat:
             self._beat()
             self._listen()
 
+        def failed(_: BaseException) -> None:
+            if attempt := self._attempt:
+                attempt.missed_beat()
+
+        longest = min(self._period / 4, 1)
         while True:
-            persist(step, "the heartbeat", on=Exception, longest=min(self._period / 4, 1))
+            persist(step, "the heartbeat", on=Exception, longest=longest, on_failure=failed)
 
     def _beat(self) -> None:
         attempt, sent = self._attempt, time.monotonic()
-        beat = self._ledger.beat(attempt.run if attempt else None, self.obstacle, self._shipping)
+        said = attempt.partner.said if attempt and attempt.partner else None
+        run = attempt.run if attempt else None
+        beat = self._ledger.beat(run, self.obstacle, self._shipping, said)
         if attempt:
             attempt.heard(beat, sent)
         self._on_beat(beat)

@@ -6,12 +6,13 @@ from pathlib import Path
 from tracefleet_shared import ids, logs
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import LAB_FAULTS, RECORD, Cause, Outcome, RunRecord
-from tracefleet_shared.queue import policy
+from tracefleet_shared.queue import pairing, policy
 from tracefleet_shared.queue.host_ledger import HostLedger, Release
 from tracefleet_shared.queue.messages import Messages
 from tracefleet_shared.queue.rows import Lane
 from tracefleet_worker.host.agent.shipper import Parcel, Shipper
 from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
+from tracefleet_worker.host.engine.partner import Sealed
 from tracefleet_worker.host.engine.recovery.replay import BOTH_DIED
 
 # Faults of the lab, by cause. Any other outcome is the job's result, a failed workload too.
@@ -56,7 +57,8 @@ class Reporter:
         self._owed.append(lambda: self._release(run, kind, reason))
 
     def _accept(self, parcel: Parcel, outcome: Outcome) -> None:
-        accepted = self._ledger.accept(parcel.run, parcel.seal, outcome.capture)
+        last_word = Sealed(run=parcel.run, seal=parcel.seal, outcome=outcome).model_dump_json()
+        accepted = self._ledger.accept(parcel.run, parcel.seal, outcome.capture, last_word)
         logs.info("sealed", run=parcel.run, capture=outcome.capture, accepted=accepted)
 
     def _release(self, run: str, kind: Release, reason: str) -> None:
@@ -70,10 +72,16 @@ class Reporter:
 
     def _others_remain(self, run: str) -> bool:
         batch, number = ids.job_of(run)
-        for job, row in self._ledger.jobs(batch, [number]):
-            tried = (*(Lane.parse(row.lane).avoid if row.lane else ()), self._ledger.host)
-            lane = Lane(batch, "", job.needs, job.host or "", tried)
+        me = self._ledger.host
+        for _, row in self._ledger.jobs(batch, [number]):
+            if not row.lane:
+                break
+            lane = Lane.parse(row.lane).refused_by(
+                me, "load" if row.load_host == me else "workload"
+            )
             manifest = self._ledger.manifest(batch)
-            hosts = (host for host in self._ledger.hosts() if host.may_return)
+            hosts = [host for host in self._ledger.hosts() if host.may_return]
+            if lane.is_pair:
+                return any(pairing.pairs(lane, manifest, hosts))
             return any(policy.suits(lane, manifest, host.name, host.advert) for host in hosts)
         return False

@@ -5,6 +5,7 @@ import signal
 import socket
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from celery.exceptions import WorkerShutdown
 
@@ -15,14 +16,15 @@ from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.host_ledger import Beat, HostLedger
 from tracefleet_shared.queue.rows import Advert
 from tracefleet_shared.retry import persist
-from tracefleet_shared.spec.host import HostConfig
 from tracefleet_shared.store import open_store
+from tracefleet_worker.flock import lock_file
 from tracefleet_worker.host.agent import joining
 from tracefleet_worker.host.agent.agent import Agent
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.agent.outcomes import Reporter
+from tracefleet_worker.host.agent.pair.offers import Offers
 from tracefleet_worker.host.agent.shipper import Shipper
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.locks.holder import Holder
@@ -31,12 +33,21 @@ from tracefleet_worker.host.engine.recovery.replay import ensure_recovered
 from tracefleet_worker.host.engine.system import perf_probe
 from tracefleet_worker.host.engine.system.environment import workload_user
 from tracefleet_worker.host.engine.system.facts import host_facts
+from tracefleet_worker.host.engine.system.procfs import boot_id
 from tracefleet_worker.versions import host_versions
 
 _LAST_UPLOADS_SECONDS = 20.0
 
 
-def _advert(config: HostConfig) -> Advert:
+def _identity_of(lock: Path) -> str:
+    """The same for every path to one file on one kernel, from any container."""
+    with lock_file(lock) as descriptor:
+        found = os.fstat(descriptor)
+    return f"{boot_id()}:{found.st_dev}:{found.st_ino}"
+
+
+def _advert(host: Host) -> Advert:
+    config = host.config
     kinds = zip(
         ("collector:perf", "collector:perf-system"), perf_probe.problems(config), strict=True
     )
@@ -51,6 +62,9 @@ def _advert(config: HostConfig) -> Advert:
         checks_operators=bool(config.operators),
         signs=bool(config.signing_key),
         simulated=config.simulate is not None,
+        address=config.reached_at,
+        window=_identity_of(host.state.window.path),
+        session=_identity_of(host.state.session_lock),
     )
 
 
@@ -59,7 +73,7 @@ class Service:
         self._host, self._outbox, self._name = host, outbox, host.config.name
         connection = Connection(redis_url)
         self._store = open_store(store_url, patient=False)
-        self._advert = _advert(host.config)
+        self._advert = _advert(host)
         self._ledger = ledger = HostLedger(connection, self._name, outbox.identity())
         self._messages = messages.Messages(connection)
         self._heartbeat = Heartbeat(ledger, host.config.lease_ttl, self._on_beat, self._on_owed)
@@ -78,6 +92,7 @@ class Service:
             self._reporter,
             inputs,
             self._store,
+            Offers(ledger, self._messages),
         )
         self._idle = False
         self._usurped = False

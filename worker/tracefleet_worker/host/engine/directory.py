@@ -64,6 +64,7 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
         operator=request.operator,
         permitted_by=request.permitted_by,
         job=request.job,
+        pair=request.partner.record if request.partner else None,
         warmup=request.warmup,
         warmed_by=list(request.warmed_by),
         plan_digest=plan.digest,

@@ -44,7 +44,7 @@ def _lease(run: Run, who: Holder) -> Iterator[None]:
     record = LeaseRecord(kind="redis" if lab else "flock", fence=fence, acquired_ns=now_ns())
     run.record.lease = record
     run.log("lease_acquired", fence=fence)
-    leased = who.model_copy(update={"fence": fence, "controls": run.plan.controls})
+    leased = who.model_copy(update={"fence": fence, "controls": run.controls})
     try:
         with holder.announced(host.state.lease_holder, leased):
             yield
@@ -58,11 +58,11 @@ def _lease(run: Run, who: Holder) -> Iterator[None]:
 
 @contextmanager
 def _controls(run: Run) -> Iterator[None]:
-    if not run.plan.controls:
+    if not run.controls:
         yield
         return
     # Every baseline comes before the first write, since one control may move another.
-    baselines = [_baseline(run, name, word) for name, word in run.plan.controls.items()]
+    baselines = [_baseline(run, name, word) for name, word in run.controls.items()]
     run.record.controls = [baseline.record for baseline in baselines]
     run.journal.add(Entry(baselines=baselines))
     try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracefleet_shared.errors import suggest
+from tracefleet_shared.evidence.pair import Role
 from tracefleet_shared.evidence.record import CountedEvent, ToolRecord
 from tracefleet_shared.evidence.seal import hash_file
 from tracefleet_shared.spec import params
@@ -59,7 +60,13 @@ class Cleared:
     simulated: bool
 
 
-def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
+def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -> Cleared:
+    """`role` is this host's in a job on two hosts."""
+    if plan.load and plan.load.hosts and not role:
+        raise UnfitError(
+            "load.hosts: the load needs a second host, so this runs only in a lab; "
+            "use `tracefleet submit`, or remove hosts"
+        )
     user = workload_user(config)
     if problem := disk_problem(config, state):
         raise PreflightError(problem)
@@ -67,7 +74,9 @@ def preflight(config: HostConfig, state: State, plan: Plan) -> Cleared:
         problem := disk_problem(config, state, 2 * sum(f.size for f in plan.inputs))
     ):
         raise UnfitError(f"with its inputs, {problem}")
-    _check_programs(plan, user, workload_environment(config, user))
+    _check_programs(plan, role, user, workload_environment(config, user))
+    if role == "load":
+        return Cleared(user, {}, {}, simulated=False)
     for name, word in plan.controls.items():
         controls.expected(config, name, word)
         try:
@@ -103,8 +112,10 @@ def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None
     return None
 
 
-def _check_programs(plan: Plan, user: User, env: dict[str, str]) -> None:
-    commands: list[Command] = [*plan.prepare, plan.workload, *filter(None, [plan.load])]
+def _check_programs(plan: Plan, role: Role | None, user: User, env: dict[str, str]) -> None:
+    sides = {"workload": plan.workload, "load": plan.load}
+    commands: list[Command] = [*plan.prepare]
+    commands += [command for side, command in sides.items() if command and role in (None, side)]
     for index, command in enumerate(commands):
         with bound_as(command):
             pass

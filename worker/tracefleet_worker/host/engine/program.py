@@ -20,7 +20,7 @@ from cachetools import LRUCache
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.evidence.record import Cause, Process, Usage
 from tracefleet_shared.evidence.seal import hash_while
-from tracefleet_shared.spec.plan import Command, Load
+from tracefleet_shared.spec.plan import Announced, Command
 from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.units import show_seconds, show_size
 from tracefleet_worker.host.engine.failure import RunEnded
@@ -85,8 +85,10 @@ class Program:
         self._argv = [placeholders.fill(word, values) for word in command.argv]
         self.env = workload_environment(run.host.config, run.cleared.user)
         self.env |= {"TRACEFLEET_RUN": run.request.run, "TRACEFLEET_HOST": run.host.config.name}
+        if partner := run.request.partner:
+            self.env["TRACEFLEET_ROLE"] = partner.role
         self.env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
-        self._ready = command.ready if isinstance(command, Load) else None
+        self._ready = command.ready if isinstance(command, Announced) else None
         self._search = MarkerSearch(self._ready.marker) if self._ready else None
         # Output that is not yet searched, with the time that it was read.
         self._unsearched: deque[tuple[int, bytes]] = deque()

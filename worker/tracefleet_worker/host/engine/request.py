@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tracefleet_shared.evidence.record import JobRef, Outcome
 from tracefleet_shared.spec.plan import Input, Plan
+from tracefleet_worker.host.engine.partner import Partner
 
 
 class LabLease(Protocol):
@@ -29,6 +30,8 @@ class Request:
     permitted_by: str | None = None
     job: JobRef | None = None
     lease: LabLease | None = None
+    # The other host, if the plan's load has one of its own.
+    partner: Partner | None = None
     # Seconds of rest before the launch.
     cooldown: float = 0.0
     # Which warm-up this run is, from 1; or else the warm-ups that came before it.
@@ -39,3 +42,8 @@ class Request:
     # Called with the run's directory before it is made.
     on_directory: Callable[[Path], object] = lambda _: None
     on_progress: Callable[[str], object] = lambda _: None
+
+    @property
+    def is_load(self) -> bool:
+        """Whether this host runs only the load, with no control, action or stage."""
+        return bool(self.partner and self.partner.role == "load")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracefleet_shared.evidence.record import OUTPUT, RunRecord
 from tracefleet_shared.spec.plan import Plan
+from tracefleet_shared.spec.syntax.placeholders import WORKLOAD_ADDRESS
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.preflight import Cleared
 from tracefleet_worker.host.engine.process import tree
@@ -54,7 +55,14 @@ class Run:
     @property
     def values(self) -> dict[str, str]:
         output, work = str(self.path / OUTPUT), str(self.work)
-        return {"run.python": sys.executable, "run.output": output, "run.workdir": work}
+        values = {"run.python": sys.executable, "run.output": output, "run.workdir": work}
+        partner, own = self.request.partner, self.host.config.reached_at or "127.0.0.1"
+        return values | {WORKLOAD_ADDRESS: (partner.address or "") if partner else own}
+
+    @property
+    def controls(self) -> dict[str, str]:
+        """The plan's controls that this host sets."""
+        return {} if self.request.is_load else self.plan.controls
 
     def log(self, event: str, **details: object) -> None:
         # A full disk shows in the workload's log; here it must not cut a clean-up short.

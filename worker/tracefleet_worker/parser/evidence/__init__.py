@@ -16,6 +16,7 @@ from tracefleet_worker.parser.decoders import OPAQUE, PERF_STAT, find_decoder
 from tracefleet_worker.parser.decoders.decoded import Counters, Trace
 from tracefleet_worker.parser.evidence.counts import Counts, collected_counts, tool_counts
 from tracefleet_worker.parser.evidence.launch import workload_pid
+from tracefleet_worker.parser.evidence.load_run import LoadRun
 from tracefleet_worker.parser.evidence.output import Output, read_output
 from tracefleet_worker.parser.evidence.pauses import paused_seconds
 from tracefleet_worker.parser.files import files_below
@@ -91,6 +92,8 @@ class Evidence:
     record: RunRecord
     stages: list[StageData]
     output: Output
+    # The run of a load on another host.
+    load_run: LoadRun | None = None
     judgement: Judgement | None = None
     subject_fault: str | None = None
     paused_seconds: float = 0.0
@@ -107,6 +110,11 @@ class Evidence:
         return self.record.plan.workload.lease == "workload" or not self.record.plan.controls
 
     @property
+    def runs(self) -> list[Path]:
+        """Its folder, and that of a load on another host."""
+        return [self.path, *([self.load_run.path] if self.load_run else [])]
+
+    @property
     def thresholds(self) -> AnalysisSpec:
         return self.record.plan.analysis
 
@@ -119,7 +127,7 @@ class Evidence:
         return {stage.name: stage.counts for stage in self.stages if stage.counts}
 
 
-def gather(run: Path, record: RunRecord) -> Evidence:
+def gather(run: Path, record: RunRecord, load_run: LoadRun | None = None) -> Evidence:
     """Read a run whose integrity is valid, and which therefore holds regular files only."""
     recorded = {stage.name: stage for stage in record.stages}
     # Paths are built from the plan's stage names, which are validated; the record's are not.
@@ -127,7 +135,7 @@ def gather(run: Path, record: RunRecord) -> Evidence:
     room, budget = SUMMARY_LIMIT, CpuBudget()
     for stage in stages:
         room = _decode_stage(run, stage, room, budget, record.workload)
-    evidence = Evidence(run, record, stages, read_output(run, record))
+    evidence = Evidence(run, record, stages, read_output(run, record, load_run), load_run)
     evidence.paused_seconds = paused_seconds(run)
     if subject := record.plan.analysis.subject:
         try:

@@ -1,5 +1,6 @@
 """The run that a job's load made on another host, which the workload's run names by its seal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from tracefleet_shared.evidence.record import RunRecord
 from tracefleet_shared.evidence.seal import verify
 from tracefleet_worker.parser.files import read_record
 from tracefleet_worker.parser.wording import file_faults, listed
+
+# Gives the folder of a run, by its id and its host, or raises InputError.
+Fetch = Callable[[str, str], Path]
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,17 @@ def linked(record: RunRecord) -> PairRecord | None:
     return pair if is_linked else None
 
 
-def read_load_run(run: Path, record: RunRecord, path: Path | None) -> LoadRun | None:
-    """The load's run at `path`, or else beside `run`. An InputError says why it does not hold."""
+def read_load_run(run: Path, record: RunRecord, fetch: Fetch | None) -> LoadRun | None:
+    """The load's run, by default from beside `run`. An InputError says why it does not hold."""
     if not (pair := linked(record)):
         return None
     what = f"the load's run {pair.run} on {pair.host}"
-    if not (path := path or run.resolve().with_name(pair.run or "")).is_dir():
+    try:
+        name = pair.run or ""
+        path = fetch(name, pair.host) if fetch else run.resolve().with_name(name)
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from error
+    if not path.is_dir():
         raise InputError(f"{what} is not beside this one; `tracefleet fetch` gets both")
     if (checked := verify(path, pair.seal)).integrity != "valid":
         raise InputError(f"{what}: {listed(file_faults(checked.files))}")

@@ -12,6 +12,7 @@ from tracefleet_shared.spec.syntax.placeholders import as_written
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.decoders.stream import decode_lines
+from tracefleet_worker.parser.evidence.load_run import LoadRun
 from tracefleet_worker.parser.evidence.logs import KEEP_MORE, Log
 from tracefleet_worker.parser.files import is_regular
 
@@ -32,17 +33,18 @@ class Output:
     fault: str | None = None
 
 
-def read_output(run: Path, record: RunRecord) -> Output:
+def read_output(run: Path, record: RunRecord, load_run: LoadRun | None = None) -> Output:
     plan, analysis = record.plan, record.plan.analysis
+    there, load = (load_run.path, load_run.record.load) if load_run else (run, record.load)
     logs = [
-        Log(run / name, source, process.dropped_bytes if process else 0)
-        for source, name, process in (
-            ("workload", WORKLOAD_LOG, record.workload),
-            ("load", LOAD_LOG, record.load),
+        Log(path, source, process.dropped_bytes if process else 0)
+        for source, path, process in (
+            ("workload", run / WORKLOAD_LOG, record.workload),
+            ("load", there / LOAD_LOG, load),
         )
-        if is_regular(run / name)
+        if is_regular(path)
     ]
-    searched = _bytes_searched(run, plan, logs)
+    searched = _bytes_searched({run, there}, plan, logs)
     output = Output(logs, CpuBudget(extra_seconds=min(55.0, searched / (1 << 20))))
     try:
         if analysis.output and logs and logs[0].source == "workload":
@@ -55,15 +57,16 @@ def read_output(run: Path, record: RunRecord) -> Output:
     return output
 
 
-def _bytes_searched(run: Path, plan: Plan, logs: list[Log]) -> int:
+def _bytes_searched(runs: set[Path], plan: Plan, logs: list[Log]) -> int:
     """How much text the plan's patterns and queries pass over between them."""
     printed = sum(log.path.stat().st_size for log in logs)
     searched = printed * (1 + sum(bool(expected.absent) for expected in plan.expect))
     for metric in plan.metrics.values():
         size = 0 if metric.formula or metric.file else printed
         # A file that cannot be opened is reported with its metric.
-        with suppress(OSError):
-            size += (run / OUTPUT / metric.file).lstat().st_size if metric.file else 0
+        for run in runs:
+            with suppress(OSError):
+                size += (run / OUTPUT / metric.file).lstat().st_size if metric.file else 0
         searched += size * (_MEDIAN_PASSES if metric.pick == "median" else 1)
     return searched
 

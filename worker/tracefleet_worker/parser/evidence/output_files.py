@@ -1,6 +1,6 @@
 """Opens the files that a workload left in `run.output`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
@@ -16,13 +16,28 @@ from tracefleet_worker.parser.wording import listed
 FILE_LIMIT = 64 << 20
 
 
+def holder(runs: Sequence[Path], name: str) -> Path:
+    """Which of a job's runs has the output file `name`; the first, if none has."""
+    found = [run for run in runs[1:] if _lookup(_files(run), name)]
+    if found and _lookup(_files(runs[0]), name):
+        raise InputError(f"both hosts wrote {name} to run.output; have each use a name of its own")
+    return (found or runs)[0]
+
+
+def _files(run: Path) -> dict[str, Path]:
+    folder = run / OUTPUT
+    return {str(path.relative_to(folder)): path for path in files_below(folder)}
+
+
+def _lookup(files: dict[str, Path], name: str) -> Path | None:
+    """Chosen among the files that exist, so that no name leads out of the folder."""
+    spellings = (path for known, path in files.items() if composed(known) == composed(name))
+    return files.get(name) or next(spellings, None)
+
+
 def find(run: Path, name: str, limit: int = FILE_LIMIT) -> Path:
     """The path of the output file `name`, or an InputError that says what is there instead."""
-    folder = run / OUTPUT
-    # Chosen among the files that exist, so that no name leads out of the folder.
-    files = {str(path.relative_to(folder)): path for path in files_below(folder)}
-    spellings = (path for known, path in files.items() if composed(known) == composed(name))
-    if not (path := files.get(name) or next(spellings, None)):
+    if not (path := _lookup(files := _files(run), name)):
         raise InputError(_missing(name, list(files)))
     if (size := path.stat().st_size) > limit:
         raise InputError(f"{name} is {show_size(size)}, past the limit of {show_size(limit)}")

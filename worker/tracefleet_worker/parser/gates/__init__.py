@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tracefleet_shared.evidence.verdict import Gate
 from tracefleet_shared.text import one_line
 from tracefleet_worker.parser.evidence import Evidence
-from tracefleet_worker.parser.gates import conduct, results, traces
+from tracefleet_worker.parser.gates import conduct, load_host, results, traces
 from tracefleet_worker.parser.gates.check import Check
 
 GATES: tuple[Callable[[Evidence], Check], ...] = (
@@ -23,6 +23,7 @@ GATES: tuple[Callable[[Evidence], Check], ...] = (
     conduct.controls_unchanged,
     conduct.controls_restored,
     conduct.lease_held,
+    load_host.load_in_step,
     results.workload_validation,
     results.metrics_found,
     results.subject_judged,

@@ -58,7 +58,7 @@ def _report(evidence: Evidence, spec: OutputSpec, budget: CpuBudget) -> tuple[st
     """Where the results are, as messages name it, and what they hold."""
     if spec.file:
         with _expecting(spec, spec.file):
-            path = output_files.find(evidence.path, spec.file)
+            path = output_files.find(output_files.holder(evidence.runs, spec.file), spec.file)
             return spec.file, read_report(path, spec.format, spec.better, budget)
     logs = [log for log in evidence.output.logs if spec.source in (None, log.source)]
     refusals = []

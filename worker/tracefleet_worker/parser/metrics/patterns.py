@@ -34,7 +34,9 @@ def read(evidence: Evidence) -> Iterator[Reading]:
 
 def _texts(evidence: Evidence, spec: MetricSpec) -> list[Log]:
     if spec.file:
-        path = output_files.find(evidence.path, spec.file, LOG_LIMIT)
+        path = output_files.find(
+            output_files.holder(evidence.runs, spec.file), spec.file, LOG_LIMIT
+        )
         return [Log(path, spec.file, encoding=None)]
     return [log for log in evidence.output.logs if spec.source in (None, log.source)]
 

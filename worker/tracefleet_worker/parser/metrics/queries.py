@@ -122,7 +122,8 @@ def _number(spec: MetricSpec, result: object, doubts: dict[str, str]) -> float:
 
 def _documents_at(evidence: Evidence, place: str | Log) -> list[object]:
     if isinstance(place, str):
-        return list(_documents("".join(output_files.read_lines(evidence.path, place))))
+        run = output_files.holder(evidence.runs, place)
+        return list(_documents("".join(output_files.read_lines(run, place))))
     if place.dropped:
         raise InputError(f"{place.loss}, and its JSON may have been there; {KEEP_MORE}")
     if place.path.stat().st_size > output_files.FILE_LIMIT:

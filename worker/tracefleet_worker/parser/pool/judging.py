@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from tracefleet_shared import ids
@@ -82,6 +83,7 @@ def judge(store: Store, given: Verdict, cpu_limit: float, signers: Path | None =
     known = {name: getattr(given, name) for name in _GIVEN}
     if trusted and qualification.verdict.integrity == "valid":
         known["signed_by"] = qualification.verdict.host
+    known["load_host"] = qualification.verdict.load_host or given.load_host
     return qualification.verdict.model_copy(update=known | {"log_bytes": size})
 
 
@@ -121,10 +123,34 @@ def _qualify(
         problem = str(error)
     # A profile that is slow to make must leave time for the verdict.
     profile = ProfileRequest(cpu_seconds=cpu_limit / 2)
+
     try:
-        return qualify(folder, seal=seal, problem=problem, definitions=definitions, profile=profile)
+        with ExitStack() as scratches:
+            fetch = partial(_fetch_load_run, store, signers, scratches)
+            return qualify(
+                folder,
+                seal=seal,
+                problem=problem,
+                definitions=definitions,
+                profile=profile,
+                fetch=fetch,
+            )
     except InputError as error:
         raise UnfitError(f"the batch's definitions do not fit this run: {error}") from error
+
+
+def _fetch_load_run(
+    store: Store, signers: Signers | None, scratches: ExitStack, run: str, host: str
+) -> Path:
+    folder = scratches.enter_context(scratch.scratch_folder())
+    try:
+        commit = runs.download(store, run, folder)
+    except NewerFormatError as error:
+        raise UnfitError(str(error)) from error
+    if signers:
+        claim = Verdict(run=run, host=host)
+        seals.check(signers, commit.signature, folder, read_record(folder), claim)
+    return folder
 
 
 def judge_again(store: Store, job: str, cpu_limit: float, signers: Path | None) -> Verdict:

@@ -156,6 +156,7 @@ class Pool:
         manifest = self._ledger.manifest(ids.job_of(job_id)[0])
         given = Verdict.without_run(manifest, job, "abandoned", "")
         given.attempt, given.run, given.host, given.seal = row.attempts, row.run, row.host, row.seal
+        given.load_host = row.load_host
         given.bundle, given.earlier_attempts = layout.bundle(row.run or ""), row.earlier_attempts
         if row.parses > _MOST_PARSES:
             cause = row.trouble or f"{_MOST_PARSES} parsers died on its bundle"

@@ -39,6 +39,10 @@ def timeline(evidence: Evidence) -> Iterator[Block]:
     for name, process in (("workload", record.workload), ("load", record.load)):
         if process:
             found.append(Span(name, "process", process.started_ns, process.ended_ns or 0))
+    if (theirs := evidence.load_run) and (load := theirs.record.load) and load.ended_ns:
+        shift = theirs.least_shift or 0
+        name = f"load on {theirs.record.host}"
+        found.append(Span(name, "process", load.started_ns + shift, load.ended_ns + shift))
     found += [Span(stage.name, "stage", *stage.window) for stage in evidence.stages if stage.window]
 
     def seconds(moment: float) -> float:

@@ -36,12 +36,14 @@ class Offers:
     def withdraw(self) -> str | None:
         """Return this host's open run, if its offer was taken up first."""
         run = self._ledger.offer(None, "") if self._may_stand else None
-        self._may_stand = False
+        self._may_stand = bool(run)
         return run
 
-    def taken_up(self, move: Move, claim: Claim) -> None:
+    def claimed(self, move: Move, claim: Claim | None) -> None:
         """Tell the partner of its job, and others that the lane's next job has no host yet."""
-        if claim.pairing and move.partner:
+        # Any claim withdraws the offer.
+        self._may_stand = False
+        if claim and claim.pairing and move.partner:
             # If this fails, their heartbeats wake them.
             with suppress(UnreachableError):
                 self._messages.wake([claim.pairing.host])

@@ -11,6 +11,7 @@ from tracefleet_shared.spec.syntax.units import show_seconds
 from tracefleet_worker.host.engine.collectors import kind_of
 from tracefleet_worker.host.engine.collectors.collector import Collector
 from tracefleet_worker.host.engine.failure import RunEnded
+from tracefleet_worker.host.engine.pair.sides import RemoteLoad
 from tracefleet_worker.host.engine.program import Program
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.system import procfs
@@ -21,7 +22,7 @@ _WHOLE_RUN = 'duration = "workload" measures all of it, however short'
 class Stages:
     """Call `before_exec`, `run_timed` and `finish`, in that order, inside `opened`."""
 
-    def __init__(self, run: Run, workload: Program, load: Program | None) -> None:
+    def __init__(self, run: Run, workload: Program, load: Program | RemoteLoad | None) -> None:
         self._run, self._workload, self._load = run, workload, load
         self._collectors: dict[str, Collector] = {}
         self._timed = [stage for stage in run.plan.stages if not stage.is_whole_run]
@@ -131,7 +132,9 @@ class Stages:
     def _check_alive(self) -> None:
         spec = self._run.plan.workload
         for program in (self._workload, self._load if spec.until == "load" else None):
-            if program and program.ended():
+            if isinstance(program, RemoteLoad):
+                program.check_alive()
+            elif program and program.ended():
                 hint = spec.early_exit_hint or (
                     f"make it run longer, or the stages shorter; {_WHOLE_RUN}"
                 )

@@ -1,18 +1,15 @@
 """The measured part of a run on the load's host, and the load as the workload's host sees it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from tracefleet_shared.evidence.pair import Step
 from tracefleet_shared.evidence.record import LOAD_LOG, Cause
 from tracefleet_worker.host.engine.failure import RunEnded
-from tracefleet_worker.host.engine.partner import Partner
 from tracefleet_worker.host.engine.pair.together import wait_for
+from tracefleet_worker.host.engine.partner import Partner
 from tracefleet_worker.host.engine.program import Program, open_log
 from tracefleet_worker.host.engine.run_state import Run
 
 
-def drive_load(run: Run, partner: Partner, load: Program) -> None:
+def drive_load(run: Run, partner: Partner, load: Program, timeout: float) -> None:
     """Run the load when the other host asks, and stay quiet until its window has closed."""
     loop, spec = run.host.loop, run.plan.workload
     log = open_log(run, LOAD_LOG)
@@ -20,7 +17,7 @@ def drive_load(run: Run, partner: Partner, load: Program) -> None:
     wait_for(run, partner, Step.READY)
     run.record.load = load.start(log)
     try:
-        with loop.timer(spec.timeout, load.time_out), loop.watching(load.check_status):
+        with loop.timer(timeout, load.time_out), loop.watching(load.check_status):
             load.wait_ready()
             partner.say(Step.STARTED)
             loop.until(lambda: load.ended() or partner.heard(Step.STOP))
@@ -49,20 +46,13 @@ class RemoteLoad:
     def ended(self) -> bool:
         return self._partner.heard(Step.ENDED)
 
-    @contextmanager
-    def outlasting_stages(self) -> Iterator[None]:
-        """Fail if a load that ends the run is over while the body runs the timed stages."""
+    def check_alive(self) -> None:
+        """For the time of the timed stages, which a load that ends the run must outlast."""
         spec = self._run.plan.workload
-        is_needed = spec.until == "load" and not all(s.is_whole_run for s in self._run.plan.stages)
-
-        def check() -> None:
-            if is_needed and self.ended():
-                hint = spec.early_exit_hint or "make it run longer, or the stages shorter"
-                what = f"the load on {self._partner.host} exited before the last stage had ended"
-                raise RunEnded(Cause.EARLY_EXIT, f"{what}; {hint}")
-
-        with self._run.host.loop.watching(check):
-            yield
+        if spec.until == "load" and self.ended():
+            hint = spec.early_exit_hint or "make it run longer, or the stages shorter"
+            what = f"the load on {self._partner.host} exited before the last stage had ended"
+            raise RunEnded(Cause.EARLY_EXIT, f"{what}; {hint}")
 
     def stop(self, _: float) -> None:
         """Its own host gives it the workload's `stop_timeout`."""

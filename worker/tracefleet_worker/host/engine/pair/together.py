@@ -1,7 +1,7 @@
 """What both hosts do to keep in step: take their machines, and end a run as one."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tracefleet_shared.evidence.pair import Step
 from tracefleet_shared.evidence.record import LAB_FAULTS, Cause
@@ -24,7 +24,8 @@ def machines(run: Run, partner: Partner) -> Iterator[None]:
     """Hold this machine's flock, once both hosts have done all that needs it shared."""
     partner.say(Step.PREPARED)
     wait_for(run, partner, Step.PREPARED if partner.locks_first else Step.LOCKED)
-    with machine(run, as_guest=partner.shares_window and not partner.locks_first):
+    # Two hosts on one machine have one flock, which the workload's holds for both.
+    with nullcontext() if partner.shares_window and not partner.locks_first else machine(run):
         partner.say(Step.LOCKED)
         yield
 

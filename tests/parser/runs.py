@@ -63,7 +63,7 @@ class Run:
         }
 
     def with_stages(self):
-        """Counters around a trace, a control, a metric and a validation: every gate but one."""
+        """Counters around a trace, a control, a metric and a validation: every gate but two."""
         self.plan["workload"]["ready"] = {"marker": "ready"}
         self.plan["controls"] = {"prefetch": "off"}
         self.plan["metrics"] = {"rate": {"pattern": r"^rate (\S+)", "unit": "MB/s"}}

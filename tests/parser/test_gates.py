@@ -63,6 +63,7 @@ FAULTS = [
     ("lease_held", "lapsed", lambda r: r.record["lease"].update(held_throughout=False)),
     ("lease_held", "never taken", lambda r: r.record.pop("lease")),
     ("lease_held", "the workload ran", lambda r: r.record["lease"].update(released_ns=at(4000))),
+    ("load_in_step", "no sealed run", lambda r: r.plan.update(load={"argv": ["a"], "hosts": {}})),
     ("workload_validation", "nothing", lambda r: r.files.update({"workload.log": "rate 1\n"})),
     ("workload_validation", "STREAM", lambda r: r.plan["analysis"].update(output="stream")),
     ("metrics_found", "nothing", lambda r: r.files.update({"workload.log": "checked\n"})),
@@ -76,8 +77,8 @@ def test_sound_run_passes_every_gate_that_applies(run):
     verdict = run.verdict()
     assert verdict.good
     assert verdict.reason is None
-    assert len(gates(verdict, "pass")) == len(GATES) - 1
-    assert list(gates(verdict, "not_applicable")) == ["subject_judged"]
+    assert len(gates(verdict, "pass")) == len(GATES) - 2
+    assert list(gates(verdict, "not_applicable")) == ["load_in_step", "subject_judged"]
 
 
 def test_every_gate_has_a_fault():

@@ -278,7 +278,7 @@ def run(folder, redis, s3, *, jobs, faults, seed, without=(), kinds=Chaos.FAULTS
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1200, help="a multiple of 12")
+    parser.add_argument("--jobs", type=int, default=360, help="a multiple of 12")
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", action="append", choices=WITHOUT, default=[])

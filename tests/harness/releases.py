@@ -54,5 +54,7 @@ def later_release(folder):
         f"{spec}/../features.py", 'never change."""\n', 'never change."""\n    NICE = "nice"\n'
     )
     key = "    nice: int = features.added(features.Feature.NICE, 0)\n"
-    release.edit(f"{spec}/plan.py", "class Workload(Announced):\n", f"class Workload(Announced):\n{key}")
+    release.edit(
+        f"{spec}/plan.py", "class Workload(Announced):\n", f"class Workload(Announced):\n{key}"
+    )
     return release

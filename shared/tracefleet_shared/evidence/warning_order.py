@@ -13,6 +13,8 @@ _ORDER = (
     *("expectations_skipped", "benchmark_caveat", "work_not_counted"),
     # The measurement was disturbed.
     *("thermal_throttled", "cgroup_throttled", "host_swapped", "workload_paused", "noisy_host"),
+    *("load_thermal_throttled", "load_cgroup_throttled", "load_host_swapped", "load_noisy_host"),
+    *("load_on_same_machine", "load_started_late"),
     *("pmu_drift", "samples_lost", "sampling_throttled", "ccm_pmu_trend_deviation"),
     # All others say that some evidence is missing.
     None,

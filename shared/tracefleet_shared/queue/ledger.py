@@ -178,15 +178,16 @@ class Ledger:
         names = self.connection.read(*(("SMEMBERS", f"tf:batch:{b}:lanes") for b in batches))
         lanes = (Lane.parse(name) for some in names for name in sorted(some))
         return [
-            replace(lane, refusal=self._refusal(lane)) if lane.avoid else lane for lane in lanes
+            replace(lane, refusal=self._refusal(lane)) if lane.refusers else lane for lane in lanes
         ]
 
     def _refusal(self, lane: Lane) -> str:
         """The reason on record of one of the lane's first jobs; the rest may just have followed."""
         [ranges] = self.connection.read(("ZRANGE", f"tf:lane:{lane.name}", 0, _REFUSALS_READ))
         rows = self.jobs(lane.batch, [int(span.split(":")[0]) for span in ranges])
+        # An attempt on two hosts is on record under the workload's, whichever refused it.
         attempts = (attempt for _, row in rows for attempt in reversed(row.earlier_attempts))
-        return next((attempt.reason for attempt in attempts if attempt.host in lane.avoid), "")
+        return next((a.reason for a in attempts if lane.is_pair or a.host in lane.avoid), "")
 
     def lane_of(self, batch: str, number: int) -> Lane | None:
         """The lane in which a queued job waits."""

@@ -97,6 +97,9 @@ class LoadHosts(Spec):
         own = (*named, *(f"tag:{tag}" for tag in self.tags))
         return frozenset((LOAD_HOST, *(OF_LOAD + need for need in own)))
 
+    def matches(self, host: str, tags: Collection[str]) -> bool:
+        return (not self.names or host in self.names) and set(self.tags) <= set(tags)
+
     @staticmethod
     def admits(need: str, host: str, tags: Collection[str]) -> bool:
         """Whether a host's name or tags meet one of `needs`, given without its prefix."""

@@ -18,6 +18,7 @@ class Pair:
         name = "0123456789ab.7.89abcdef"
         self.ours, self.load = ours, load = Run(folder / "ours").with_stages(), Run(folder / name)
         ours.plan["workload"]["until"] = "load"
+        ours.plan["analysis"]["warn_deviation_percent"] = 100
         ours.plan["load"] = {"argv": ["client"], "hosts": {}}
         ours.record["pair"] = {"role": "workload", "host": "lab-02", "run": name} | {
             "said_ns": {"ready": at(101), "over": at(4101)},

@@ -51,7 +51,9 @@ class Operators:
                 "`tracefleet retry` with the same key renews it"
             )
         terms.check(manifest, claim.job.plan)
-        if not terms.hosts.matches(self._config.name, self._config.tags):
+        # The signed plan itself names the load's hosts, and preflight holds to that.
+        is_load = claim.pairing and claim.pairing.role == "load"
+        if not (is_load or terms.hosts.matches(self._config.name, self._config.tags)):
             raise UntrustedError("this one was signed for other hosts")
         return signer
 

@@ -62,11 +62,7 @@ class Cleared:
 
 def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -> Cleared:
     """`role` is this host's in a job on two hosts."""
-    if plan.load and plan.load.hosts and not role:
-        raise UnfitError(
-            "load.hosts: the load needs a second host, so this runs only in a lab; "
-            "use `tracefleet submit`, or remove hosts"
-        )
+    _check_role(config, plan, role)
     user = workload_user(config)
     if problem := disk_problem(config, state):
         raise PreflightError(problem)
@@ -110,6 +106,17 @@ def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None
             continue
         return f"the disk of {room.path} has {lack}; free some, or lower min_free_disk"
     return None
+
+
+def _check_role(config: HostConfig, plan: Plan, role: Role | None) -> None:
+    wanted = plan.load.hosts if plan.load else None
+    if wanted and not role:
+        raise UnfitError(
+            "load.hosts: the load needs a second host, so this runs only in a lab; "
+            "use `tracefleet submit`, or remove hosts"
+        )
+    if role and not (wanted and (role == "workload" or wanted.matches(config.name, config.tags))):
+        raise UnfitError(f"the plan does not give its {role} to this host as one of two")
 
 
 def _check_programs(plan: Plan, role: Role | None, user: User, env: dict[str, str]) -> None:

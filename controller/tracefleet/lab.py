@@ -241,7 +241,8 @@ class Lab(Results):
 
         if by and baseline:
             raise InputError("compare either by a parameter or with a baseline batch, not both")
-        return report(self._snapshot(batch), by, self._snapshot(baseline) if baseline else None)
+        ours, theirs = self._snapshot(batch), self._snapshot(baseline) if baseline else None
+        return report(self._connections.store, ours, by, theirs)
 
     def hosts(self) -> list[HostStatus]:
         return [HostStatus.of(row) for row in self._connections.ledger.hosts()]

@@ -63,13 +63,18 @@ def _comparison(
     # A controller with no visitor need not load SciPy.
     from tracefleet.answers.compare.measure import compare
 
+    return compare(batch.manifest.batch, chosen_sides(batch, by, baseline), metrics)
+
+
+def chosen_sides(batch: Snapshot, by: str | None, baseline: Snapshot | None) -> sides.Sides:
+    """What was asked for, or else the batch's baseline, or the parameter with the fewest values."""
     if baseline:
-        return compare(batch.manifest.batch, sides.by_batch(batch, baseline), metrics)
+        return sides.by_batch(batch, baseline)
     if not by and not batch.varying:
         raise InputError("no parameter varies in this batch")
     by = by or next((name for name in batch.varying if name in batch.manifest.baseline), None)
     fewest = by or min(batch.varying, key=lambda n: len({s.params.get(n) for s in batch.summaries}))
-    return compare(batch.manifest.batch, sides.by_parameter(batch, fewest), metrics)
+    return sides.by_parameter(batch, fewest)
 
 
 def _rows(batch: Snapshot, by: str | None) -> tuple[dict[str, list[Summary]], list[str]]:

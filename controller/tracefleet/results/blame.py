@@ -1,9 +1,12 @@
 """Reads the stored profiles of a comparison's runs, to rank the functions that changed."""
 
+from collections.abc import Iterator
+
 from tracefleet.answers.compare.comparison import Comparison
 from tracefleet.answers.compare.measure import counted_contrasts
 from tracefleet.answers.compare.sides import Sides
 from tracefleet.answers.profile_diff.changes import ProfiledComparison
+from tracefleet.answers.profile_diff.difference import Difference
 from tracefleet.answers.profile_diff.ranking import Ranking, rank
 from tracefleet.answers.profile_diff.times import SelfTimes
 from tracefleet.results import records
@@ -41,7 +44,18 @@ def ranking(store: Store, sides: Sides, confidence: float = 0.95) -> Ranking:
     if not times:
         return Ranking([], reasons or ["No usable run has a profile to compare."], {})
     found = rank(sides, times, confidence)
-    return Ranking(found.functions, found.notes + reasons, found.contrasts)
+    return Ranking(found.functions, found.notes + reasons, found.compared)
+
+
+def difference(store: Store, found: Ranking, title: str) -> Difference:
+    """Reads one contrast's profiles again, since all their stacks might not fit in memory."""
+    before, after, names = found.compared[title]
+
+    def profiles(runs: list[str]) -> Iterator[Profile]:
+        return (profile for profile in each_profile(store, runs) if isinstance(profile, Profile))
+
+    changes = (function for function in found.functions if function.title == title)
+    return Difference(profiles(before), profiles(after), names, changes)
 
 
 def with_functions(comparison: Comparison, found: Ranking) -> ProfiledComparison:

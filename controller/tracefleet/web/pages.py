@@ -14,7 +14,7 @@ from tracefleet.results.profiles import is_traced
 from tracefleet.results.selection import STATES
 from tracefleet.web import query
 from tracefleet.web.cache import Answer
-from tracefleet.web.profiles import Shown, cases
+from tracefleet.web.profiles import Blamed, Shown, cases
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.profiles.formats import FORMATS
@@ -88,17 +88,23 @@ class Pages:
     def batch(self, request: Request) -> Response:
         answer = self._sources.batch(request.path_params["batch"])
         batch, live = needed(answer), self._sources.live()
-        study = self._sources.study(batch.manifest.batch, *query.comparison(request))
+        by, baseline, metrics = query.comparison(request)
+        study = self._sources.study(batch.manifest.batch, by, baseline, metrics)
+        blamed = Answer[Blamed]()
+        if study.value:
+            drawn = request.query_params.get("case", ""), *query.flame(request)
+            blamed = self._sources.blamed(batch.manifest.batch, by, baseline, *drawn)
         queue = live.value.queue if live.value and not live.error else []
         return page(
             request,
             "batch.html",
-            *(answer, Answer(None, live.error)),
+            *(answer, blamed, Answer(None, live.error)),
             batch=batch,
             states=STATES,
             progress=next((b for b in queue if b.batch == batch.manifest.batch), None),
             study=study.value,
             study_error=study.error,
+            blamed=blamed.value,
             chosen=query.page_of(request, batch),
             columns=query.columns(request, batch),
         )

@@ -14,7 +14,7 @@ from tracefleet.results.catalogue import StoredBatch
 from tracefleet.results.selection import Filters, Selection
 from tracefleet.web.cache import PAGE, PROGRAM, Answer, Kept, Shelf
 from tracefleet.web.live import Live, read_live
-from tracefleet.web.profiles import Profiles, Runs, Shown, Summed
+from tracefleet.web.profiles import Blamed, Profiles, Runs, Shown, Summed, Versus
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Verdict
@@ -111,8 +111,7 @@ class Sources:
             raise InputError("compare either by a parameter or with a baseline batch, not both")
 
         def read(earlier: _Studied | None) -> _Studied:
-            ours = self._snapshot(batch).wait()
-            theirs = self._snapshot(self._id(baseline).wait()).wait() if baseline else None
+            ours, theirs = self._both(batch, baseline)
             of = [weakref.ref(one) for one in (ours, theirs) if one]
             if earlier and earlier.of == of:
                 return earlier
@@ -129,6 +128,24 @@ class Sources:
             (name, *metrics), lambda _: history.read(self._store, name, metrics)
         )
         return kept.get(self._patience)
+
+    def _both(self, batch: str, baseline: str | None) -> tuple[Snapshot, Snapshot | None]:
+        ours = self._snapshot(batch).wait()
+        return ours, self._snapshot(self._id(baseline).wait()).wait() if baseline else None
+
+    def blamed(
+        self,
+        batch: str,
+        by: str | None,
+        baseline: str | None,
+        case: str = "",
+        zoom: str = "",
+        search: str = "",
+    ) -> Answer[Blamed]:
+        versus = Versus(
+            batch, by, baseline, case, lambda: (self._store, *self._both(batch, baseline))
+        )
+        return self._profiles.blamed(versus, zoom, search).get(self._patience)
 
     def job(self, reference: str) -> Answer[JobDetails]:
         return self._job(reference).get(self._patience)

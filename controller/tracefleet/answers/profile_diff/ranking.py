@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,12 +30,20 @@ _ADJUSTED = (
 _MOST_FUNCTIONS, _LEAST_SAMPLES = 200, 10
 
 
+class Compared(NamedTuple):
+    # The ids of each side's runs that counted.
+    before: list[str]
+    after: list[str]
+    # The name under which each of their functions was compared.
+    names: Mapping[Function, Function]
+
+
 @dataclass(frozen=True)
 class Ranking:
     functions: list[FunctionChange]
     notes: list[str]
-    # By the changes' title: the runs compared, and the name that each of their functions has here.
-    contrasts: Mapping[str, tuple[Contrast, Mapping[Function, Function]]]
+    # By the changes' title.
+    compared: Mapping[str, Compared]
 
 
 @dataclass(frozen=True)
@@ -56,10 +65,14 @@ def rank(sides: Sides, profiles: Mapping[str, SelfTimes], confidence: float = 0.
     ]
     # Bonferroni, over the functions and over the looks at which the batch could have stopped.
     alpha = (1 - confidence) / sides.looks / max(sum(len(case.functions) for case in cases), 1)
-    found, contrasts = list[tuple[FunctionChange, float]](), {}
+    found, compared = list[tuple[FunctionChange, float]](), {}
     for case in cases:
         found += _changes(case, alpha, sides.of_hosts)
-        contrasts[found[-1][0].title] = case.contrast, case.times.names
+        runs = {job.job: job.run or "" for job in (*case.contrast.before, *case.contrast.after)}
+        before, after = (
+            [runs[p.job] for p in side] for side in (case.runs.before, case.runs.after)
+        )
+        compared[found[-1][0].title] = Compared(before, after, case.times.names)
     found.sort(key=lambda pair: (not pair[0].clear, -round(pair[1], 9), -pair[0].change))
     functions = [change for change, _ in found]
     if count := sum(change.low is not None for change in functions):
@@ -68,7 +81,7 @@ def rank(sides: Sides, profiles: Mapping[str, SelfTimes], confidence: float = 0.
         notes.insert(0, f"Each function without its callees, medians by side; {level}.")
     notes += [_SHARES] * any(change.unit == SHARE for change in functions)
     notes += [_ADJUSTED] * any(change.adjusted for change in functions)
-    return Ranking(functions, [*dict.fromkeys(notes)], contrasts)
+    return Ranking(functions, [*dict.fromkeys(notes)], compared)
 
 
 def _case(

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from pathlib import Path
 
 from tracefleet_shared.errors import InputError
@@ -49,3 +51,23 @@ def listed(items: Sequence[str], most: int = 5, separator: str = "; ") -> str:
     """The first items, and how many more there are."""
     rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return separator.join([*items[:most], *rest])
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def told_apart(texts: Iterable[str], most: int) -> dict[str, str]:
+    """A label for each text, cut to `most` characters unless two would then be the same."""
+    ordered, labels, head = sorted(set(texts)), dict[str, str](), most // 3
+    for place, text in enumerate(ordered):
+        others = (o for o in ordered[max(place - 1, 0) : place + 2] if o != text)
+        shared = max((len(commonprefix([text, o])) for o in others), default=0)  # noqa: RUF071 (no paths)
+        if len(text) <= most or shared < most - 1:
+            labels[text] = shortened(text, most)
+        else:
+            room = most - head - 1
+            start = min(shared - room // 2, len(text) - room)
+            labels[text] = f"{text[:head]}…{shortened(text[start:], room)}"
+    uses = Counter(labels.values())
+    return {text: label if uses[label] == 1 else text for text, label in labels.items()}

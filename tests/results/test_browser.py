@@ -1,5 +1,7 @@
 """Reports, and the dashboard of a lab of real processes, in headless Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -72,6 +74,17 @@ def test_a_batch_is_followed_from_the_queue_to_its_answer(page, fleet, tmp_path)
     )
     page.locator("#queue a").click()
     expect(page.locator("#heading")).to_contain_text("5 queued, 1 running")
+    expect(page.locator("#verdicts td", has_text="queued")).to_have_count(5)
+    page.get_by_label("state").select_option("running")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator("#verdicts tr").last).to_contain_text(re.compile(r"h1[\s\S]*running"))
+    expect(page.locator("#verdicts tr")).to_have_count(2)
+    api = f"http://{address}/api/v1/batches/{batch}/verdicts"
+    [row] = page.request.get(f"{api}?state=pending&host=h1").json()["verdicts"]
+    assert (row["state"], row["now"]) == ("pending", "running")
+    page.locator("#verdicts td a").click()
+    expect(page.locator("#verdict")).to_contain_text("This job is running on h1")
+    page.goto(f"http://{address}/batches/{batch}")
 
     (tmp_path / "go").touch()
     expect(page.locator("#verdicts td", has_text="usable")).to_have_count(6)

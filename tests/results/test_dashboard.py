@@ -46,6 +46,7 @@ def dashboard(store, redis_url=None):
         data = json.loads(text) if "json" in answer.getheader("Content-Type") else None
         return SimpleNamespace(text=text, json=data, headers=answer.headers)
 
+    get.address = f"http://127.0.0.1:{port}"
     with (
         closing(Connections(Settings(redis_url, store.url, None, "ada"))) as connections,
         serving(connections, f"127.0.0.1:{port}", lambda: b"tracefleet_parsers 0\n"),
@@ -151,6 +152,9 @@ def test_outages_are_shown_and_pass(store, redis_server, tmp_path):
         assert "Redis" in get("/api/v1/hosts", 503).json["error"]
         assert get("/healthz", 503).json["store"] == "ok"
         (tmp_path / "store").rename(tmp_path / "away")
+        assert "succeeded" in showing(get, "/batches/kept", "has gone")
+        assert "has gone" in showing(get, "/healthz", "has gone")
+        showing(get, "/batches", "has gone")
         (tmp_path / "store").touch()
         assert "succeeded" in showing(get, "/batches/kept", "The store file:")
         (tmp_path / "store").unlink()

@@ -13,7 +13,7 @@ from tracefleet_shared.spec.manifest import Job, Manifest
 class Snapshot:
     manifest: Manifest
     jobs: Sequence[Job]
-    # One for each job.
+    # One for each job, unless the dashboard's filters have narrowed it.
     summaries: Sequence[Summary]
     tags: Mapping[int, str] = field(default_factory=dict)
     job_lists: Mapping[str, str] = field(default_factory=dict)
@@ -43,6 +43,10 @@ class Snapshot:
         return sorted({code for summary in self.summaries for code in summary.warnings})
 
     @cached_property
+    def retries(self) -> dict[int, list[int]]:
+        return retries_of(self.jobs)
+
+    @cached_property
     def host_limits(self) -> HostLimits:
         return HostLimits(self.summaries)
 
@@ -59,3 +63,12 @@ class Snapshot:
             "simulated": sum(s.simulated for s in every),
             "with_result": sum(s.result is not None for s in every),
         }
+
+
+def retries_of(jobs: Sequence[Job]) -> dict[int, list[int]]:
+    """For each job that was retried, the numbers of its retries."""
+    found: dict[int, list[int]] = {}
+    for job in jobs:
+        if job.retry_of:
+            found.setdefault(job.retry_of, []).append(job.number)
+    return found

@@ -11,6 +11,7 @@ from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.evidence.warning_order import OF_HOST, gravest_first
 from tracefleet_shared.spec.syntax.fields import Scalar
+from tracefleet_shared.text import shortened as shortened
 
 # How many metrics a table of verdicts shows for a glob.
 METRIC_COLUMNS = 8
@@ -55,6 +56,8 @@ class Summary:
     # By code, the messages of the warnings that may be true of the whole host.
     limits: Mapping[str, str] = field(default_factory=dict)
     load_host: str | None = None
+    # Where Redis has a job that is `pending`, such as `running`. Only the dashboard asks.
+    now: str | None = None
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Summary":
@@ -180,7 +183,3 @@ def number_text(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"

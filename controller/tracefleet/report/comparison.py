@@ -14,10 +14,10 @@ from tracefleet.answers.compare.comparison import (
     folded,
 )
 from tracefleet.answers.profile_diff.changes import FunctionChange, ProfiledComparison, tables
-from tracefleet.answers.summary import labels_text, number_text, shortened, spelled
+from tracefleet.answers.summary import labels_text, number_text, spelled
 from tracefleet_shared.render.flame import short_name
 from tracefleet_shared.render.markdown import escaped, table
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, told_apart
 
 _NAMED = 4
 
@@ -50,10 +50,10 @@ def _left_out(entry: LeftOut, batch: str) -> str:
     return f"left out{metrics}: {counted(len(jobs), 'job')} ({_some(jobs)}): {entry.reason}"
 
 
-def _row(c: Change) -> list[str]:
+def _row(c: Change, short: dict[str, str]) -> list[str]:
     return [
         f"{c.metric} ({c.unit})" if c.unit else c.metric,
-        *(shortened(spelled(value), 24) for value in c.setting.values()),
+        *(short[spelled(value)] for value in c.setting.values()),
         number_text(c.baseline.median),
         number_text(c.candidate.median),
         c.change_text,
@@ -93,7 +93,9 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         (rows, rest), names = folded(changes), list(changes[0].setting)
         head = ["metric", *names, "baseline", "candidate", "change", "interval", "runs", "outcome"]
         numeric = range(1 + len(names), 5 + len(names))
-        yield Section(_title(comparison, changes[0]), head, [*map(_row, rows)], numeric, rest)
+        short = told_apart((spelled(value) for c in rows for value in c.setting.values()), 24)
+        cells = [_row(change, short) for change in rows]
+        yield Section(_title(comparison, changes[0]), head, cells, numeric, rest)
     if isinstance(comparison, ProfiledComparison):
         yield from (_functions(*found) for found in tables(comparison.functions))
 

@@ -38,6 +38,11 @@ def evenly(items: Sequence[Item], most: int) -> Sequence[Item]:
     return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]
 
 
+def is_plotted(run: Summary, metric: str) -> bool:
+    value = run.metrics.get(metric)
+    return value is not None and run.kinds[metric].controlled and abs(value) < 1e150
+
+
 def metric_plot(
     metric: str, kind: Kind, rows: Mapping[str, Sequence[Summary]], hosts: Sequence[str]
 ) -> MetricPlot | None:
@@ -47,7 +52,7 @@ def metric_plot(
         return run.metrics[metric]
 
     def counts(run: Summary) -> bool:
-        return metric in run.metrics and run.kinds[metric].controlled and abs(value(run)) < 1e150
+        return is_plotted(run, metric)
 
     ranked = {
         k: runs for k, row in rows.items() if (runs := sorted(filter(counts, row), key=value))

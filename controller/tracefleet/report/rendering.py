@@ -11,6 +11,7 @@ pages.environment().filters.update(
     utc=lambda time: f"{time:%Y-%m-%d %H:%M:%S} UTC" if time else "-",
     number=summary.number_text,
     spelled=summary.spelled,
+    spelled_values=lambda settings: [summary.spelled(v) for s in settings for v in s.values()],
     shortened=summary.shortened,
     seconds=show_seconds,
     history_link=lambda name: f"/history/{quote(name, safe='')}",

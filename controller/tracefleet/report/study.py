@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from tracefleet.answers.compare import sides
 from tracefleet.answers.compare.comparison import Comparison, clearest_first, folded
 from tracefleet.answers.snapshot import Snapshot
-from tracefleet.answers.summary import Summary, chosen_metrics, setting_text
-from tracefleet.report import plots
+from tracefleet.answers.summary import Summary, chosen_metrics, in_order, setting_text, spelled
+from tracefleet.report import curves, plots
 from tracefleet_shared.errors import InputError
 
-_ROWS, _PLOTS, _CHANGES = 16, 24, 100
+_ROWS, _PLOTS, _CURVES, _CHANGES, _BASELINES = 16, 24, 4, 100, 200
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Study:
     plots: list[plots.MetricPlot]
     # What the plots do not show.
     limits: list[str]
+    scalings: list[curves.Scaling]
+    # What could be chosen as the baseline, each as `NAME=VALUE`.
+    baselines: list[str]
 
 
 def study(
@@ -54,7 +57,36 @@ def study(
     drawn = [plot for plot in made if plot]
     if any(plot.thinned for plot in drawn):
         limits.append("Where runs are many, the dots are evenly spaced quantiles.")
-    return Study(comparison, obstacle, plots.whiskers(changes), rest, drawn, limits)
+    by = comparison.by if comparison else None
+    return Study(
+        *(comparison, obstacle, plots.whiskers(changes), rest, drawn, limits),
+        scalings=_scalings(batch, by, drawn[:_CURVES]),
+        baselines=_baselines(batch, by) if by else [],
+    )
+
+
+def _baselines(batch: Snapshot, by: str) -> list[str]:
+    values = {s.params.get(by) for s in batch.summaries} if by in batch.varying else batch.hosts
+    return [f"{by}={spelled(value)}" for value in sorted(values, key=in_order)[:_BASELINES]]
+
+
+def _scalings(
+    batch: Snapshot, by: str | None, drawn: Sequence[plots.MetricPlot]
+) -> list[curves.Scaling]:
+    runs = _plotted(batch)
+    if not (name := curves.scaled_parameter(runs, batch.varying, by)):
+        return []
+    # One that changes only with `name` would cut each line into single points.
+    steps = len(sides.by_setting(runs, [name]))
+    others = [n for n in batch.varying if len(sides.by_setting(runs, [name, n])) > steps]
+    made = (curves.scaling(plot.metric, plot.kind, name, others, runs) for plot in drawn)
+    return [*filter(None, made)]
+
+
+def _plotted(batch: Snapshot) -> list[Summary]:
+    """The usable runs; simulated ones only if there are no others."""
+    runs = [summary for summary in batch.summaries if summary.usable]
+    return [run for run in runs if not run.simulated] or runs
 
 
 def _comparison(
@@ -79,9 +111,8 @@ def chosen_sides(batch: Snapshot, by: str | None, baseline: Snapshot | None) -> 
 
 def _rows(batch: Snapshot, by: str | None) -> tuple[dict[str, list[Summary]], list[str]]:
     """Group the usable runs by setting, or by one parameter if there are too many settings."""
-    runs, limits = [summary for summary in batch.summaries if summary.usable], []
-    if len({run.simulated for run in runs}) > 1:
-        runs = [run for run in runs if not run.simulated]
+    runs, limits = _plotted(batch), []
+    if len(runs) < sum(summary.usable for summary in batch.summaries):
         limits.append("Simulated runs are left out.")
     names = sorted(batch.varying, key=lambda name: name == by)
     groups = sides.by_setting(runs, names)

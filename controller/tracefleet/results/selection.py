@@ -41,6 +41,8 @@ def parameter_filter(assignments: Sequence[str]) -> dict[str, list[str]]:
 
 
 class Selection:
+    states: Sequence[str] = STATES
+
     def __init__(self, batch: str, jobs: Sequence[Job], **filters: Unpack[Filters]) -> None:
         for name in filters.keys() - Filters.__optional_keys__:
             raise TypeError(f"{name!r} is no filter; {suggest(name, Filters.__optional_keys__)}")
@@ -53,8 +55,8 @@ class Selection:
         }
         retries = jobs if filters.get("latest") else ()
         self._replaced = {ids.job(batch, job.retry_of) for job in retries if job.retry_of}
-        for state in self._states - set(STATES):
-            raise InputError(f"{state!r} is not a state; {suggest(state, STATES)}")
+        for state in self._states - set(self.states):
+            raise InputError(f"{state!r} is not a state; {suggest(state, self.states)}")
         known = jobs[0].params if jobs else {}
         for name in self._params.keys() - known.keys():
             raise InputError(f"the batch has no parameter {name!r}; {suggest(name, known)}")
@@ -75,4 +77,5 @@ class Selection:
 
 
 def _states_of(s: Summary) -> tuple[str | None, ...]:
-    return s.state, s.capture, s.integrity, s.analysis, s.result, "good" if s.good else "not_good"
+    good = "good" if s.good else "not_good"
+    return s.state, s.now, s.capture, s.integrity, s.analysis, s.result, good

@@ -1,27 +1,36 @@
 """The JSON API, under /api/v1."""
 
 import math
+from itertools import chain
 from typing import TypeVar
 
 from pydantic_core import to_json
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.answers.summary import Summary
+from tracefleet.results import export
 from tracefleet.web import query
 from tracefleet.web.cache import Answer
+from tracefleet.web.narrowing import PLACES, chosen
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources
 from tracefleet_shared.errors import InputError, UnreachableError
+from tracefleet_shared.store import MissingError
 
 Value = TypeVar("Value")
 
+_DOWNLOADS = {"csv": "text/csv", "json": "application/json"}
 _SUFFIXES = {"folded": "folded", "pprof": "pb.gz", "speedscope": "speedscope.json", "html": "html"}
 
 
 def json_response(data: object, status: int = 200) -> Response:
     return Response(to_json(data, inf_nan_mode="null"), status, media_type="application/json")
+
+
+def _saved_as(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 def _now(answer: Answer[Value]) -> Value:
@@ -53,12 +62,15 @@ class Api:
             Route("/queue", self.queue),
             Route("/timeline", self.timeline),
             Route("/batches", self.batches),
-            Route("/batches/{batch}", self.batch),
-            Route("/batches/{batch}/verdicts", self.verdicts),
-            Route("/batches/{batch}/comparison", self.comparison),
-            Route("/batches/{batch}/profile", self.profile),
+            Route("/batches/", self.batches),
+            # A name may hold slashes, so the longer paths come first.
+            Route("/batches/{batch:path}/verdicts", self.verdicts),
+            Route("/batches/{batch:path}/verdicts.{form}", self.download),
+            Route("/batches/{batch:path}/comparison", self.comparison),
+            Route("/batches/{batch:path}/profile", self.profile),
+            Route("/batches/{batch:path}", self.batch),
             Route("/history/{name:path}", self.history),
-            Route("/jobs/{job}", self.job),
+            Route("/jobs/{job:path}", self.job),
         ]
 
     def hosts(self, _: Request) -> Response:
@@ -94,13 +106,34 @@ class Api:
             }
         )
 
+    def _chosen(self, request: Request, batch: Snapshot) -> list[Summary]:
+        filters, rows = query.filters(request), self._sources.rows(batch)
+        if set(filters["state"]).isdisjoint(PLACES):
+            # The store alone can answer.
+            return chosen(batch, filters, {} if rows.error else rows.value or {})
+        return chosen(batch, filters, _now(rows))
+
     def verdicts(self, request: Request) -> Response:
-        page = query.page_of(request, self._batch(request))
+        page = query.page_of(request, self._chosen(request, self._batch(request)))
         return json_response(vars(page) | {"verdicts": [_row(row) for row in page.verdicts]})
+
+    def download(self, request: Request) -> Response:
+        if (form := request.path_params["form"]) not in _DOWNLOADS:
+            raise MissingError(f"verdicts come as {' or '.join(_DOWNLOADS)}, and not as {form}")
+        batch = self._batch(request)
+        numbers = [summary.number for summary in self._chosen(request, batch)]
+        pieces = export.FORMATS[form](self._sources.verdicts(batch, numbers))
+        # An error can still be reported before the first piece; after it, the download breaks off.
+        first = next(pieces, "")
+        return StreamingResponse(
+            chain([first], pieces),
+            media_type=_DOWNLOADS[form],
+            headers=_saved_as(f"{batch.manifest.batch}.{form}"),
+        )
 
     def comparison(self, request: Request) -> Response:
         batch = self._batch(request).manifest.batch
-        study = _now(self._sources.study(batch, *query.comparison(request)))
+        study = _now(self._sources.study(batch, query.question(request, query.filters(request))))
         if study.comparison is None:
             raise InputError(study.obstacle)
         return json_response(study.comparison)
@@ -112,7 +145,7 @@ class Api:
         content = _now(self._sources.profile(runs)).merged.export(form)
         if form == "json":
             return Response(content, media_type="application/json")
-        saved = {"Content-Disposition": f'attachment; filename="{batch}.{_SUFFIXES[form]}"'}
+        saved = _saved_as(f"{batch}.{_SUFFIXES[form]}")
         return Response(content, media_type="application/octet-stream", headers=saved)
 
     def history(self, request: Request) -> Response:

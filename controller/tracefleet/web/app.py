@@ -108,4 +108,6 @@ def dashboard(connections: Connections, metrics: Callable[[], bytes], *, loopbac
         Route("/metrics", lambda _: Response(metrics(), media_type="text/plain")),
     ]
     handlers = {TracefleetError: _error, HTTPException: _error}
-    return _guarded(Starlette(routes=routes, exception_handlers=handlers), loopback)
+    app = Starlette(routes=routes, exception_handlers=handlers)
+    app.state.sources = sources
+    return _guarded(app, loopback)

@@ -1,17 +1,20 @@
-"""Reads the hosts, the queue and recent attempts from Redis."""
+"""Reads the hosts, the queue, recent attempts and unfinished jobs from Redis."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tracefleet.answers.snapshot import Snapshot
 from tracefleet.batches import status
 from tracefleet.batches.progress import BatchStatus
 from tracefleet.connections import Connections
 from tracefleet.hosts import HostStatus
 from tracefleet.report.plots import Attempt
 from tracefleet_shared import ids
-from tracefleet_shared.queue.rows import TimelineEntry
+from tracefleet_shared.queue.rows import JobRow, TimelineEntry
 
 _FINISHED_BATCHES, _ATTEMPTS = 5, 400
+# Redis answers nobody else while it reads this many rows.
+_ROWS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,14 @@ def read_live(connections: Connections) -> Live:
         timeline=[_attempt(entry, names) for entry in entries],
         parsers=len(ledger.parsers()),
     )
+
+
+def read_rows(connections: Connections, batch: Snapshot) -> dict[int, JobRow]:
+    """What the ledger has of the jobs that the store has no record of."""
+    numbers = [summary.number for summary in batch.summaries if summary.state == "pending"]
+    steps = (numbers[at : at + _ROWS_AT_ONCE] for at in range(0, len(numbers), _ROWS_AT_ONCE))
+    found = (connections.ledger.jobs(batch.manifest.batch, step) for step in steps)
+    return {job.number: row for some in found for job, row in some}
 
 
 def _attempt(entry: TimelineEntry, names: dict[str, str]) -> Attempt:

@@ -11,17 +11,19 @@ from starlette.routing import Route
 from tracefleet.report import plots
 from tracefleet.report.rendering import render
 from tracefleet.results.profiles import is_traced
-from tracefleet.results.selection import STATES
+from tracefleet.results.selection import Filters
 from tracefleet.web import query
 from tracefleet.web.cache import Answer
+from tracefleet.web.narrowing import LiveSelection, chosen
 from tracefleet.web.profiles import Blamed, Shown, cases
 from tracefleet.web.sources import BATCHES_A_PAGE, Sources
-from tracefleet_shared.errors import UnreachableError
+from tracefleet_shared.errors import InputError, UnreachableError
 from tracefleet_shared.profiles.formats import FORMATS
 from tracefleet_shared.render.pages import tone
 
 Value = TypeVar("Value")
 
+_FILTERS = ("host", "param", "state", "warning", "latest")
 _FACTS = ("state", "capture", "integrity", "analysis", "result")
 # Whoever can write to the store can forge a report, so it runs nothing and has no origin.
 _SANDBOX = (
@@ -54,7 +56,8 @@ def page(
         for answer in answers
         if answer.error
     }
-    text = render(template, notices=list(notices), link=link, asked=request.query_params, **values)
+    values |= {"asked": request.query_params, "trouble": request.app.state.sources.trouble()}
+    text = render(template, notices=list(notices), link=link, **values)
     return HTMLResponse(text, status)
 
 
@@ -66,9 +69,11 @@ class Pages:
         return [
             Route("/", self.lab),
             Route("/batches", self.batches),
-            Route("/batches/{batch}", self.batch),
-            Route("/batches/{batch}/profile", self.profile),
-            Route("/jobs/{job}", self.job),
+            Route("/batches/", self.batches),
+            # A name may hold slashes, so the longer path comes first.
+            Route("/batches/{batch:path}/profile", self.profile),
+            Route("/batches/{batch:path}", self.batch),
+            Route("/jobs/{job:path}", self.job),
             Route("/runs/{run}/report", self.report),
             Route("/runs/{run}/log", self.log),
         ]
@@ -88,24 +93,34 @@ class Pages:
     def batch(self, request: Request) -> Response:
         answer = self._sources.batch(request.path_params["batch"])
         batch, live = needed(answer), self._sources.live()
-        by, baseline, metrics = query.comparison(request)
-        study = self._sources.study(batch.manifest.batch, by, baseline, metrics)
+        name, rows, problem = batch.manifest.batch, self._sources.rows(batch), None
+        placed = {} if rows.error else rows.value or {}
+        try:
+            jobs = chosen(batch, filters := query.filters(request), placed)
+        except InputError as error:
+            # The page stays, so that the filter can be mended where it was typed.
+            jobs, problem = chosen(batch, filters := Filters(), placed), error
+        study = self._sources.study(name, question := query.question(request, filters))
         blamed = Answer[Blamed]()
         if study.value:
             drawn = request.query_params.get("case", ""), *query.flame(request)
-            blamed = self._sources.blamed(batch.manifest.batch, by, baseline, *drawn)
+            blamed = self._sources.blamed(name, question, *drawn)
         queue = live.value.queue if live.value and not live.error else []
+        given = [] if problem else request.query_params.multi_items()
         return page(
             request,
             "batch.html",
             *(answer, blamed, Answer(None, live.error)),
+            status=400 if problem else 200,
             batch=batch,
-            states=STATES,
-            progress=next((b for b in queue if b.batch == batch.manifest.batch), None),
+            states=LiveSelection.states,
+            progress=next((b for b in queue if b.batch == name), None),
             study=study.value,
             study_error=study.error,
             blamed=blamed.value,
-            chosen=query.page_of(request, batch),
+            filter_problem=problem,
+            filtering=urlencode([(key, text) for key, text in given if key in _FILTERS and text]),
+            chosen=query.page_of(request, jobs),
             columns=query.columns(request, batch),
         )
 
@@ -129,6 +144,10 @@ class Pages:
         job = needed(answer)
         log = job.log and job.log.decode(errors="backslashreplace").replace("\r\n", "\n")
         words = {name: getattr(job.verdict, name) for name in _FACTS}
+        now = None
+        if job.verdict.state == "pending":
+            now = self._sources.job_status(job.verdict.job or "")
+            words["state"] = now.state if now and now.state != "done" else "pending"
         facts = [
             (name, word, tone(word)) for name, word in words.items() if word and word != "done"
         ]
@@ -143,6 +162,7 @@ class Pages:
             job=job,
             v=job.verdict,
             facts=facts,
+            now=now,
             log=log,
             shown=shown.value,
         )

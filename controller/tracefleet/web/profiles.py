@@ -55,9 +55,9 @@ class Shown:
 class Versus:
     """Which sides' functions to rank."""
 
-    batch: str
+    # Tells the runs apart.
+    key: str
     by: str | None
-    baseline: str | None
     # The title of the candidate and setting to draw.
     case: str
     # Gives the store, the batch and the baseline batch.

@@ -9,7 +9,8 @@ from starlette.requests import Request
 
 from tracefleet.answers.snapshot import Snapshot
 from tracefleet.answers.summary import METRIC_COLUMNS, Summary, chosen_metrics
-from tracefleet.results.selection import Filters, Selection, parameter_filter
+from tracefleet.results.selection import Filters, parameter_filter
+from tracefleet.web.sources import Question
 from tracefleet_shared.errors import InputError
 
 _MOST_A_PAGE = 1000
@@ -39,9 +40,9 @@ def metrics(request: Request) -> list[str]:
     return _all(request, "metric")
 
 
-def comparison(request: Request) -> tuple[str | None, str | None, list[str]]:
-    asked = request.query_params
-    return asked.get("by") or None, asked.get("baseline") or None, _all(request, "metric")
+def question(request: Request, filters: Filters) -> Question:
+    by, baseline = (request.query_params.get(name) or None for name in ("by", "baseline"))
+    return Question(by, baseline, metrics(request), filters)
 
 
 def columns(request: Request, batch: Snapshot) -> list[str]:
@@ -67,11 +68,7 @@ def flame(request: Request) -> tuple[str, str]:
     return request.query_params.get("zoom", ""), request.query_params.get("search", "").strip()
 
 
-def page_of(request: Request, batch: Snapshot) -> Page:
-    selection = Selection(batch.manifest.batch, batch.jobs, **filters(request))
-    chosen = batch.summaries
-    if selection.narrows:
-        chosen = [summary for summary in chosen if selection.matches(summary)]
+def page_of(request: Request, chosen: Sequence[Summary]) -> Page:
     page, size = number(request, "page", 1), number(request, "per_page", 50, _MOST_A_PAGE)
     pages = max(math.ceil(len(chosen) / size), 1)
     return Page(len(chosen), page, pages, chosen[(page - 1) * size : page * size])

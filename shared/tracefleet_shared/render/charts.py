@@ -39,6 +39,26 @@ class Axis:
         return [*labels, f"{last} {unit}".rstrip()]
 
 
+class LogAxis:
+    """A scale from one power of `base` to another, which covers `low` to `high`."""
+
+    def __init__(self, low: float, high: float, base: int) -> None:
+        self._base = base
+        self._first, last = math.floor(self._power(low)), math.ceil(self._power(high))
+        self._step = math.ceil((last - self._first) / 6)
+        self._span = self._step * math.ceil((last - self._first) / self._step)
+
+    def _power(self, value: float) -> float:
+        return round(math.log(value, self._base), 9)
+
+    def at(self, value: float) -> float:
+        return round(100 * (self._power(value) - self._first) / self._span, 2)
+
+    def ticks(self) -> list[str]:
+        powers = range(self._first, self._first + self._span + 1, self._step)
+        return [f"{float(self._base) ** power:,.10g}" for power in powers]
+
+
 class Mark(NamedTuple):
     x: float
     text: str
@@ -88,6 +108,28 @@ class Lanes(NamedTuple):
 class Steps(NamedTuple):
     # Each line's name and points. A point's y holds from the x before it, and counts upwards.
     lines: list[tuple[str, list[tuple[float, float]]]]
+    ticks: list[str]
+    levels: list[str]
+
+
+class Knot(NamedTuple):
+    """A median and its range, counting upwards."""
+
+    x: float
+    y: float
+    low: float
+    high: float
+    title: str
+
+
+class Curve(NamedTuple):
+    name: str
+    style: str
+    knots: list[Knot]
+
+
+class Curves(NamedTuple):
+    curves: list[Curve]
     ticks: list[str]
     levels: list[str]
 

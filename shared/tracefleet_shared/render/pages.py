@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from tracefleet_shared import __version__
 from tracefleet_shared.render.charts import colour
-from tracefleet_shared.text import counted, one_line, printable
+from tracefleet_shared.text import counted, one_line, printable, told_apart
 
 if TYPE_CHECKING:
     import jinja2
@@ -26,7 +26,7 @@ _TONES: dict[Tone, tuple[str, ...]] = {
         *("cancelled", "incomplete", "drained", "reserved", "stopped", "busy", "too few runs"),
         "hosts replaced",
     ),
-    "active": ("running", "BUSY", "held", "higher", "lower", "advice"),
+    "active": ("uploading", "parsing", "running", "BUSY", "held", "higher", "lower", "advice"),
 }
 
 
@@ -64,7 +64,9 @@ def environment() -> "jinja2.Environment":
     )
     theme = (files(PACKAGE) / "static" / "style.css").read_text(encoding="utf-8")
     made.globals.update(version=__version__, theme=Markup(theme))
-    made.filters.update(tone=tone, colour=colour, counted=counted, line=one_line)
+    made.filters.update(
+        tone=tone, colour=colour, counted=counted, line=one_line, told_apart=told_apart
+    )
     return made
 
 

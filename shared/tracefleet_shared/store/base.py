@@ -31,6 +31,10 @@ class Store(ABC):
     def check(self) -> None:
         """Fail within seconds if the store cannot be used."""
 
+    def is_made(self) -> bool:
+        """False for a folder that is not there. `check` allows that, as first use makes it."""
+        return True
+
     @abstractmethod
     def make(self) -> None:
         """Make the bucket or the folder, unless it is there."""

@@ -36,6 +36,9 @@ class FileStore(Store):
         with self._reaching():
             os.scandir(self._root if os.path.lexists(self._root) else self._root.parent).close()
 
+    def is_made(self) -> bool:
+        return os.path.lexists(self._root)
+
     def make(self) -> None:
         with self._reaching():
             make_folder(self._root)

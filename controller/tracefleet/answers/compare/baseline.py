@@ -35,7 +35,8 @@ def usual_value(
                 return value, True
     if not isinstance(values[0], str):
         return values[0], True
-    cases = written_cases(batch.manifest, batch.jobs)
+    # Filters may have hidden some of the values.
+    cases = [c for c in written_cases(batch.manifest, batch.jobs) or () if c.get(name) in values]
     if not cases or {case.get(name) for case in cases} != set(values):
         return values[0], False
     return _written_first(cases, name, others)

@@ -85,7 +85,7 @@ def by_parameter(batch: Snapshot, by: str | None) -> Sides:
     others = [other for other in others if other not in tied]
     if equals:
         reference, certain = named_value(name, values, given), True
-    elif name in batch.manifest.baseline:
+    elif batch.manifest.baseline.get(name) in sides:
         reference, certain = batch.manifest.baseline[name], True
     else:
         reference, certain = (

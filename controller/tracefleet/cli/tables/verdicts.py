@@ -18,7 +18,7 @@ from tracefleet.answers.summary import (
 from tracefleet.cli.tables.plain import print_table
 from tracefleet_shared import console
 from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.text import counted, one_line
+from tracefleet_shared.text import counted, one_line, told_apart
 
 _BAD = ("failed", "interrupted", "invalid", "unsealed", "unusable", "faulty", "incomplete")
 _COLOURS = {
@@ -45,8 +45,9 @@ def _note(s: Summary, limits: HostLimits) -> str:
     return shortened("; ".join(notes), _NOTE_WIDTH)
 
 
-def _parameter(name: str) -> Column:
-    return name, lambda s: shortened(spelled(s.params.get(name)), _VALUE_WIDTH)
+def _parameter(name: str, summaries: Iterable[Summary]) -> Column:
+    short = told_apart((spelled(s.params.get(name)) for s in summaries), _VALUE_WIDTH)
+    return name, lambda s: short[spelled(s.params.get(name))]
 
 
 def _metric(name: str, unit: str) -> Column:
@@ -66,7 +67,7 @@ def print_verdicts(
         ("job", lambda s: s.job),
         ("host", lambda s: s.place(of_hosts=False) or None),
     ]
-    columns += map(_parameter, varying(summaries))
+    columns += [_parameter(name, summaries) for name in varying(summaries)]
     columns += [
         ("capture", lambda s: s.capture),
         ("integrity", lambda s: s.integrity),

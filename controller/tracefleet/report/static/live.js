@@ -1,36 +1,66 @@
-// Fetches the page again, and swaps the parts that have changed. The pages work without it.
+// Fetches the page again, and changes only what differs. The pages work without it.
 "use strict";
 
 const PAUSE_MS = 2000;
 const TYPING_MS = 200;
 const pulse = document.getElementById("pulse");
-const parts = (page) => [...page.querySelectorAll("[data-live]")];
-const outline = (page) => parts(page).map((part) => part.id).join();
-// As the server sent them: the parts themselves change when someone types into a form.
-const sent = new Map(parts(document).map((part) => [part.id, part.innerHTML]));
 
-function inUse(part) {
-  const focus = document.activeElement;
-  const selection = getSelection();
-  return (
-    (part.contains(focus) && focus.matches("input, select")) ||
-    (!selection.isCollapsed && selection.containsNode(part, true))
-  );
+const role = (node) => [node.nodeName, node.id, node.getAttribute?.("class"), node.name].join();
+
+// Elements are kept wherever they can be, since they hold scrolling, focus and what was typed.
+function mend(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of node.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  const chosen = node.matches("select") ? node.value : null;
+  mendChildren(node, fresh);
+  if (chosen !== null && [...node.options].some((o) => o.value === chosen)) node.value = chosen;
 }
 
-function update(page) {
-  const whole = outline(page) !== outline(document);
-  for (const fresh of parts(page)) {
-    const part = document.getElementById(fresh.id);
-    const html = fresh.innerHTML;
-    if (!whole && (sent.get(fresh.id) === html || inUse(part))) continue;
-    sent.set(fresh.id, html);
-    if (!whole) part.replaceWith(fresh);
+function mendChildren(parent, freshParent) {
+  let next = parent.firstChild;
+  const dropUntil = (kept) => {
+    while (next !== kept) {
+      const gone = next;
+      next = next.nextSibling;
+      gone.remove();
+    }
+  };
+  for (const fresh of [...freshParent.childNodes]) {
+    let match = next;
+    // Text matches only in place, or it would push elements out.
+    while (match && role(match) !== role(fresh)) {
+      match = fresh.nodeType === Node.ELEMENT_NODE ? match.nextSibling : null;
+    }
+    if (match) {
+      dropUntil(match);
+      next = match.nextSibling;
+      mend(match, fresh);
+    } else {
+      parent.insertBefore(fresh, next);
+    }
   }
-  if (whole) {
-    document.title = page.title;
-    document.querySelector("main").replaceWith(page.querySelector("main"));
-  }
+  dropUntil(null);
+}
+
+function beat(trouble) {
+  pulse.className = `word ${trouble ? "bad" : "good"}`;
+  pulse.textContent = trouble || "live";
+}
+
+let knownLog;
+function showEndOfNewLog() {
+  const log = document.querySelector("#log pre");
+  if (log && log !== knownLog) log.scrollTop = log.scrollHeight;
+  knownLog = log;
 }
 
 async function load() {
@@ -38,13 +68,15 @@ async function load() {
   try {
     const response = await fetch(address, { signal: AbortSignal.timeout(15000) });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (!page.querySelector("main")) throw new Error(response.statusText);
-    if (address === location.href) update(page);
-    pulse.className = "word good";
-    pulse.textContent = "live";
+    const { trouble } = page.getElementById("pulse").dataset;
+    if (address === location.href) {
+      document.title = page.title;
+      mend(document.querySelector("main"), page.querySelector("main"));
+      showEndOfNewLog();
+    }
+    beat(trouble);
   } catch {
-    pulse.className = "word bad";
-    pulse.textContent = "the controller does not answer";
+    beat("the controller does not answer");
   }
 }
 
@@ -66,4 +98,6 @@ document.addEventListener("input", ({ target }) => {
   }, TYPING_MS);
 });
 
+beat(pulse.dataset.trouble);
+showEndOfNewLog();
 setTimeout(refresh, PAUSE_MS);

@@ -86,7 +86,7 @@ def test_names_with_slashes_retries_and_filters_that_leave_nothing(visit, store)
     assert get("/api/v1/batches/a/b").json["batch"] == batch
     assert get("/api/v1/batches/a/b/verdicts?latest=1").json["total"] == 2
     assert get("/api/v1/batches/a/b/verdicts.json?host=none").json == []
-    assert "No Redis" in get("/api/v1/batches/a/b/verdicts?state=running", 503).text
+    assert "no Redis" in get("/api/v1/batches/a/b/verdicts?state=running", 400).text
     get("/api/v1/batches/a/b/verdicts.xml", 404)
     showing(get, "/batches/a/b?host=none", "passes these filters")
 

@@ -58,9 +58,13 @@ def delete(
     # The question may have waited for a long time, and others may have submitted meanwhile.
     kept = others.using(own)
     _remove(store, map(layout.input_archive, own - kept))
+    gone = set(going)
+    for name in filter(None, {batch.name for batch in described}):
+        # While the name has batches, the next one's end drops these from its history's cache.
+        if gone >= {batch for _, batch in batches.entries(store, layout.named(name)).values()}:
+            store.delete(layout.history_index(name))
     # These go last: a second try needs the manifests for the inputs, and the names to find them.
     _remove(store, map(layout.manifest, going))
-    gone = set(going)
     _remove(store, (key for key, (_, batch) in batches.entries(store).items() if batch in gone))
     return Deletion(described, sorted(own - kept), sorted(kept), skipped, deleted=True)
 

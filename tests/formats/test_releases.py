@@ -83,6 +83,12 @@ def test_a_released_host_serves_this_lab_and_a_released_client_reads_it(fleet, f
     fleet.run("tracefleet", "rerun", run, "--host", "old", "--wait")
 
 
+def test_a_key_that_a_released_client_used_gives_the_same_batch(fleet, first):
+    arguments = ("submit", fleet.batch(repeats=2), "--key", "night-1")
+    theirs = fleet.json(*first.command("tracefleet"), *arguments)
+    assert fleet.json("tracefleet", *arguments)["batch"] == theirs["batch"]
+
+
 @pytest.mark.parametrize("nice", [5, 0], ids=["used", "written with its default"])
 def test_a_host_is_never_given_a_job_that_needs_what_its_release_lacks(fleet, first, later, nice):
     client, worker = later.command("tracefleet"), later.command("tracefleet-worker")

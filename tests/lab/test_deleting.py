@@ -110,8 +110,11 @@ def test_by_age_and_name(fleet):
         done = fleet.json("tracefleet", "delete", "--older-than", "30d", "--yes", *arguments)
         return [batch["batch"] for batch in done["batches"]], [*done["skipped"]]
 
+    for cache in (caches := [*map(layout.history_index, ("nightly", "release"))]):
+        fleet.store.replace(cache, b"")
     assert gone("nightly") == (nights[:2], [])
     assert gone() == ([release], [waiting])
+    assert [*map(fleet.store.exists, caches)] == [True, False]
     assert {batch.batch for batch in fleet.api.batches()} == {nights[2], waiting}
 
 

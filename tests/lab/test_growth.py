@@ -106,6 +106,16 @@ def test_a_cancel_ends_the_growth(fleet, between_rounds):
     assert status.growth.startswith("stopped growing: cancelled")
 
 
+def test_a_deadline_that_passes_between_rounds_ends_the_growth(fleet, redis_server):
+    fleet.host(), fleet.parser()
+    batch = fleet.ready().api.submit(file(fleet, ["main", "wild"], deadline="1h")).batch
+    wait_for(lambda: fleet.api.status(batch).good == 8)
+    redis_server.command("HSET", f"tf:batch:{batch}", "deadline", 1)
+    status = fleet.api.wait(batch, 60)
+    assert (status.finished, status.jobs) == (True, 8)
+    assert "deadline" in status.growth
+
+
 def test_a_single_case_grows_until_its_own_interval_is_narrow(fleet):
     fleet.host(), fleet.parser()
     steady, wild = (

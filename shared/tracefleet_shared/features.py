@@ -29,6 +29,7 @@ class Feature(StrEnum):
     COOLDOWN = "cooldown"
     ACTIONS = "actions"
     UNTIL_CLEAR = "until-clear"
+    SECRETS = "secrets"
 
 
 @dataclass(frozen=True)

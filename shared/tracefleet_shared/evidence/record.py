@@ -286,6 +286,8 @@ class RunRecord(Document):
     noise: Noise | None = None
     # Links, devices and files past a limit, which were removed before sealing.
     dropped: list[str] = []
+    # The files in which a secret was masked as the run was sealed; None if none was searched.
+    masked: list[str] | None = None
     # What the plan uses that the first release lacks; with any, the version is 2.
     features: list[str] = []
 

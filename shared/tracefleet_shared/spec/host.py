@@ -135,6 +135,10 @@ class Action(Spec):
         return self
 
 
+class Secret(Spec):
+    file: AbsolutePath
+
+
 class Event(Spec):
     """A portable name for this CPU's own events, whose counts are added."""
 
@@ -201,6 +205,26 @@ class HostConfig(Spec):
     tools: dict[Name, Tool] = {}
     actions: dict[Name, Action] = {}
     events: dict[Name, Event] = {}
+    secrets: dict[Identifier, Secret] = {}
+
+    @field_validator("secrets", mode="before")
+    @classmethod
+    def _in_files(cls, table: object) -> object:
+        # The usual complaint would quote the value.
+        if not isinstance(table, dict) or any(isinstance(v, str | int) for v in table.values()):
+            raise ValueError('keep each value in a file, and write NAME = { file = "/path" }')
+        return table
+
+    @model_validator(mode="after")
+    def _secrets_for_jobs_only(self) -> Self:
+        envs = (
+            self.env,
+            *(t.env for t in self.tools.values()),
+            *(a.env for a in self.actions.values()),
+        )
+        if placeholders.secrets(text for env in envs for text in env.values()):
+            raise ValueError("env: only the env of a template's program can use a secret")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -231,8 +255,10 @@ class HostConfig(Spec):
         """The part of `Plan.needs` that this file can meet."""
         controls = (f"control:{name}" for name in self.controls)
         actions = (f"action:{name}" for name in self.actions)
+        tools = (f"tool:{name}" for name in self.tools)
+        secrets = (f"secret:{name}" for name in self.secrets)
         address = [ADDRESS] if self.address else []
-        return frozenset((*address, *controls, *actions, *(f"tool:{name}" for name in self.tools)))
+        return frozenset((*address, *controls, *actions, *tools, *secrets))
 
 
 def load_host(path: Path | None) -> HostConfig:

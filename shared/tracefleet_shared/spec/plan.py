@@ -59,6 +59,12 @@ class Command(Spec):
     cpus: NumberList = []
     numa_nodes: NumberList = []
 
+    @model_validator(mode="after")
+    def _secrets_unseen(self) -> Self:
+        if placeholders.secrets([*self.argv, self.env.get("PATH", "")]):
+            raise ValueError("a secret cannot be in argv or PATH, which are recorded; use env")
+        return self
+
 
 class PrepareStep(Command):
     cache: bool = added(Feature.BUILD_CACHE, False)
@@ -311,6 +317,13 @@ class Plan(Experiment):
         content = self.model_dump_json(exclude_defaults=True).encode()
         return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
+    def secrets(self, role: str | None = None) -> set[str]:
+        """The names of the secrets that its programs get: all, or those on one of two hosts."""
+        sides = {"workload": self.workload, "load": self.load}
+        commands: list[Command] = [*self.prepare]
+        commands += [command for side, command in sides.items() if command and role in (None, side)]
+        return placeholders.secrets(text for command in commands for text in command.env.values())
+
     @property
     def needs(self) -> frozenset[str]:
         """What a host must offer to run this plan; see `HostConfig.offers`."""
@@ -321,6 +334,7 @@ class Plan(Experiment):
             needs |= self.load.hosts.needs | ({ADDRESS} if self._uses_address() else set())
         elif self._uses_address():
             needs |= features.as_needs([Feature.LOAD_HOST])
+        needs |= self._secret_needs()
         if self.before_run:
             needs.add(f"action:{self.before_run}")
         for stage in self.stages:
@@ -331,6 +345,15 @@ class Plan(Experiment):
             elif stage.needs_perf:
                 needs.add("collector:perf-system" if stage.scope == "system" else "collector:perf")
         return features.as_needs(features.used_in(self)) | needs
+
+    def _secret_needs(self) -> frozenset[str]:
+        if not self.secrets():
+            return frozenset()
+        roles: dict[str, str | None] = (
+            {"": "workload", OF_LOAD: "load"} if self.load and self.load.hosts else {"": None}
+        )
+        named = (f"{of}secret:{name}" for of, role in roles.items() for name in self.secrets(role))
+        return features.as_needs([Feature.SECRETS]).union(named)
 
     def _uses_address(self) -> bool:
         commands: list[Command] = [*self.prepare, self.workload, *filter(None, [self.load])]

@@ -13,7 +13,7 @@ from tracefleet_shared.spec.params import Param
 from tracefleet_shared.spec.plan import Experiment, Input, Plan
 from tracefleet_shared.spec.syntax import formulas, placeholders
 from tracefleet_shared.spec.syntax.fields import Identifier, Scalar, Spec, Title, as_text
-from tracefleet_shared.spec.syntax.placeholders import MATCH_NUMBER, NUMBER, RUN_NAMES, Slot
+from tracefleet_shared.spec.syntax.placeholders import MATCH_NUMBER, NUMBER, RUN_NAMES, SECRET, Slot
 from tracefleet_shared.spec.syntax.reading import Location, fault_at, validated
 
 Values = Mapping[str, Scalar]
@@ -142,7 +142,7 @@ class Planner:
         return "".join(str(as_text(values[p.name])) if isinstance(p, Slot) else p for p in parts)
 
     def _pieces(self, part: str | Slot, values: Values) -> list[str | Slot]:
-        if isinstance(part, str) or part.name in RUN_NAMES:
+        if isinstance(part, str) or part.name in RUN_NAMES or part.name.startswith(SECRET):
             return [part]
         value = str(as_text(values[part.name]))
         if value and part.name in self._template.file_values:
@@ -158,9 +158,14 @@ class Planner:
         elif name in RUN_NAMES or self._type_of(name) == "file":
             if not _is_command_text(at):
                 raise self._fault(at, f"{shown} is known on the host only; use it in argv or env")
+        elif name.startswith(SECRET):
+            if not (_is_command_text(at) and at[-2] == "env"):
+                raise self._fault(at, f"{shown} belongs in a program's env, which is not recorded")
         elif name.startswith("stage."):
             raise self._fault(at, f"{shown} belongs in a tool's argv, in the host's file")
         elif name not in self._template.params:
+            if name.startswith("secrets."):
+                raise self._fault(at, f"write {shown.replace('secrets.', SECRET, 1)}")
             hint = suggest(
                 name, [*RUN_NAMES, MATCH_NUMBER] if "." in name else self._template.params
             )

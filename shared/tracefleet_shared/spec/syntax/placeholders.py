@@ -15,6 +15,7 @@ _PLACEHOLDER = re.compile(rf"\{{\{{[ \t]*({IDENTIFIER}(?:\.{IDENTIFIER})*)[ \t]*
 OPEN = "literal.open"
 WORKLOAD_ADDRESS = "workload.address"
 RUN_NAMES = frozenset({"run.python", "run.output", "run.workdir", WORKLOAD_ADDRESS})
+SECRET = "secret."
 MATCH_NUMBER = "match.number"
 # What it stands for. Plans hold this text, so a change to it would change their digests.
 NUMBER = (
@@ -42,6 +43,12 @@ def split(text: str) -> list[str | Slot]:
 
 def names(text: str) -> list[str]:
     return [part.name for part in split(text) if isinstance(part, Slot)]
+
+
+def secrets(texts: Iterable[str]) -> set[str]:
+    """The names of the host's secrets that these texts use."""
+    used = (name for text in texts if SECRET in text for name in names(text))
+    return {name.removeprefix(SECRET) for name in used if name.startswith(SECRET)}
 
 
 def as_written(pattern: str) -> str:

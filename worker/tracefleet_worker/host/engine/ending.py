@@ -91,7 +91,7 @@ def _damage(run: Run, error: Exception | None) -> str | None:
 def _seal(run: Run, deadline: SealingDeadline) -> str:
     discard(run.work, run.work.parent, deadline)
     _remake(run.path)
-    sealer = Sealer(run.path, run.record, deadline)
+    sealer = Sealer(run.path, run.record, deadline, run.mask)
     full = run.used_up or run.record.outcome.cause == Cause.DISK_FULL
     kept = sealer.sift()
 

@@ -20,6 +20,7 @@ from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_worker.host.engine import controls
 from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
 from tracefleet_worker.host.engine.process.binding import bound_as
+from tracefleet_worker.host.engine.secrets.reading import read_secret
 from tracefleet_worker.host.engine.system import perf_probe
 from tracefleet_worker.host.engine.system.disk import Room
 from tracefleet_worker.host.engine.system.environment import (
@@ -58,6 +59,7 @@ class Cleared:
     sources: dict[str, Source]
     tools: dict[str, ToolRecord]
     simulated: bool
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -> Cleared:
@@ -71,8 +73,11 @@ def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -
     ):
         raise UnfitError(f"with its inputs, {problem}")
     _check_programs(plan, role, user, workload_environment(config, user))
+    # The other host's program may send its secret here, so mask that too if this host has it.
+    known = plan.secrets(role) | (plan.secrets() & config.secrets.keys())
+    secrets = {name: read_secret(config, name) for name in sorted(known)}
     if role == "load":
-        return Cleared(user, {}, {}, simulated=False)
+        return Cleared(user, {}, {}, simulated=False, secrets=secrets)
     for name, word in plan.controls.items():
         controls.expected(config, name, word)
         try:
@@ -89,7 +94,7 @@ def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -
         tools["perf"] = perf_probe.identify(config)
     used = [config.tools[name].simulated for name in names]
     used += [config.controls[name].simulated for name in plan.controls]
-    return Cleared(user, sources, tools, any(used))
+    return Cleared(user, sources, tools, any(used), secrets)
 
 
 def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None:

@@ -30,6 +30,7 @@ from tracefleet_worker.host.engine.process.launcher import Held, Launch
 from tracefleet_worker.host.engine.process.output import CappedLog, MarkerSearch
 from tracefleet_worker.host.engine.run_state import Run
 from tracefleet_worker.host.engine.sealing.removal import is_file, is_folder, remove_tree
+from tracefleet_worker.host.engine.secrets.masking import MaskedStream
 from tracefleet_worker.host.engine.system.environment import workload_environment
 from tracefleet_worker.host.engine.system.procfs import now_ns
 
@@ -87,7 +88,9 @@ class Program:
         self.env |= {"TRACEFLEET_RUN": run.request.run, "TRACEFLEET_HOST": run.host.config.name}
         if partner := run.request.partner:
             self.env["TRACEFLEET_ROLE"] = partner.role
+        values |= {placeholders.SECRET + name: text for name, text in run.cleared.secrets.items()}
         self.env |= {name: placeholders.fill(text, values) for name, text in command.env.items()}
+        self._output = MaskedStream(run.mask)
         self._ready = command.ready if isinstance(command, Announced) else None
         self._search = MarkerSearch(self._ready.marker) if self._ready else None
         # Output that is not yet searched, with the time that it was read.
@@ -214,12 +217,16 @@ class Program:
         except OSError:  # EIO: every writer has gone.
             data = b""
         if not data:
-            self._run.host.loop.remove_reader(self._terminal)
+            self._stop_reading()
             return False
-        self._log.write(data)
+        self._log.write(self._output.feed(data))
         if self._search:
             self._unsearched.append((self._child.exited_ns or now_ns(), data))
         return True
+
+    def _stop_reading(self) -> None:
+        self._run.host.loop.remove_reader(self._terminal)
+        self._log.write(self._output.rest())
 
     def _drain(self) -> None:
         for _ in range(_DRAIN_READS):
@@ -242,7 +249,7 @@ class Program:
         if self.ended() and self._held:
             self.record.usage = self.usage()
         self._drain()
-        self._run.host.loop.remove_reader(self._terminal)
+        self._stop_reading()
         self.record.dropped_bytes = self._log.dropped
 
     def usage(self) -> Usage:
@@ -278,7 +285,9 @@ class Program:
                 read_ns, data = self._unsearched.popleft()
                 check = partial(check_search, time.thread_time())
                 if loop.compute(partial(self._search.feed, data), check):
-                    self.record.ready_ns, self.record.ready_line = read_ns, self._search.line
+                    self.record.ready_ns = read_ns
+                    # The line is cut where a read ended, which may be inside a secret.
+                    self.record.ready_line = None if self._run.mask else self._search.line
                     self._search = None
                     self._run.log("ready", program=self.role)
             return not self._search

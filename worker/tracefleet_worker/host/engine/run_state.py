@@ -3,6 +3,7 @@
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from tracefleet_shared.evidence.record import OUTPUT, RunRecord
@@ -15,6 +16,7 @@ from tracefleet_worker.host.engine.recovery.journal import Entry, Journal
 from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.sealing import sealer
 from tracefleet_worker.host.engine.sealing.removal import is_folder
+from tracefleet_worker.host.engine.secrets.masking import Mask
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.disk import Room
 from tracefleet_worker.host.symbols.request import Before
@@ -63,6 +65,10 @@ class Run:
     def controls(self) -> dict[str, str]:
         """The plan's controls that this host sets."""
         return {} if self.request.is_load else self.plan.controls
+
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask(self.cleared.secrets.values())
 
     def log(self, event: str, **details: object) -> None:
         # A full disk shows in the workload's log; here it must not cut a clean-up short.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from tracefleet_shared.evidence.record import PREPARE_LOG
 from tracefleet_shared.spec.plan import PrepareStep
+from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.text import one_line
 from tracefleet_worker.host.engine.preparation import outside
 from tracefleet_worker.host.engine.preparation.cache import BuildCache, Content
@@ -80,6 +81,8 @@ class Steps:
     def _named(self, step: PrepareStep, program: Program) -> dict[str, Stamp]:
         host = self._run.host
         variables = (step.env.keys() | host.config.env.keys()) - {"PATH", "HOME", "TMPDIR"}
+        # A secret is no path, and a complaint about it would quote a part of it.
+        variables -= {name for name, text in step.env.items() if placeholders.secrets([text])}
         texts = [*program.described(0).argv, *(program.env[name] for name in variables)]
         return outside.named(texts, host.state.folder, host.loop.check)
 

@@ -8,12 +8,22 @@ from pathlib import Path
 from tracefleet_shared.durable import sync
 from tracefleet_shared.evidence import seal
 from tracefleet_shared.evidence.bundle import Allowance
-from tracefleet_shared.evidence.record import ANALYSIS, EVENTS, RECORD, Cause, RunRecord
+from tracefleet_shared.evidence.record import (
+    ANALYSIS,
+    EVENTS,
+    INPUTS,
+    OUTPUT,
+    RECORD,
+    STAGES,
+    Cause,
+    RunRecord,
+)
 from tracefleet_shared.text import one_line
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.sealing.deadline import SealingDeadline
-from tracefleet_worker.host.engine.sealing.removal import discard, is_file
+from tracefleet_worker.host.engine.sealing.removal import discard, is_file, remove_tree
 from tracefleet_worker.host.engine.sealing.sieve import DROPPED, OWN_FILES, Sieve
+from tracefleet_worker.host.engine.secrets.masking import Mask
 from tracefleet_worker.host.engine.system.procfs import now_ns
 
 # Room kept for the record and the seal, in case the run fills the disk.
@@ -47,8 +57,14 @@ def seal_run(run: Path, record: RunRecord | None, deadline: SealingDeadline | No
 class Sealer:
     """Sifts a run, then seals it. A run that loses files to a limit is marked as failed."""
 
-    def __init__(self, run: Path, record: RunRecord | None, deadline: SealingDeadline) -> None:
-        self._run, self._record, self._deadline = run, record, deadline
+    def __init__(
+        self,
+        run: Path,
+        record: RunRecord | None,
+        deadline: SealingDeadline,
+        mask: Mask | None = None,
+    ) -> None:
+        self._run, self._record, self._deadline, self._mask = run, record, deadline, mask
         self._files: dict[str, int] = {}
         self._earlier = record.dropped if record else []
         self._dropped: list[str] = []
@@ -76,22 +92,63 @@ class Sealer:
 
     def seal(self) -> str:
         """Hash the files, write the seal and return its digest."""
+        if (record := self._record) and record.plan.secrets() and record.masked is None:
+            mask = self._mask
+            record.masked = self._drop_unmasked() if mask is None else self._hide_secrets(mask)
         # The outcome goes to disk first, in case the engine dies while it hashes.
         self._write_record()
         names = [n for n, size in self._files.items() if n not in OWN_FILES or size > OWN_BYTES]
         digests = seal.hash_files(self._run, names, self._deadline.ahead)
         if late := [name for name in names if name not in digests]:
-            for name in late:
-                (self._run / name).unlink()
-                del self._files[name]
-            self._dropped += late
-            ending = self._deadline.ending.outcome
-            reason = f"{ending.reason}, so files that were not yet hashed were left out"
-            self._fail(RunEnded(Cause(ending.cause or Cause.TIMEOUT), reason, ending.capture))
+            self._drop_late(late)
             self._write_record()
         digest = seal.seal(self._run, digests)
         sync(self._run.parent)
         return digest
+
+    def _drop(self, names: list[str]) -> None:
+        for name in names:
+            (self._run / name).unlink()
+            del self._files[name]
+        self._dropped += names
+
+    def _drop_late(self, names: list[str]) -> None:
+        self._drop(names)
+        ending = self._deadline.ending.outcome
+        reason = f"{ending.reason}, so files that were not yet hashed were left out"
+        self._fail(RunEnded(Cause(ending.cause or Cause.TIMEOUT), reason, ending.capture))
+
+    def _unmasked(self) -> list[str]:
+        """The files that the job or a collector wrote. Logs are masked as they are written."""
+        return [n for n in self._files if n not in OWN_FILES and not n.startswith(f"{INPUTS}/")]
+
+    def _hide_secrets(self, mask: Mask) -> list[str]:
+        """Mask the files, and return those that held a secret. What is named after one goes."""
+        output = self._run / OUTPUT
+        for folder, folders, files in os.walk(output, topdown=False):
+            for path in (Path(folder, name) for name in (*files, *folders)):
+                if mask.text(inner := str(path.relative_to(output))) != inner:
+                    remove_tree(path)
+                    self._files.pop(f"{OUTPUT}/{inner}", None)
+                    self._dropped.append(f"{OUTPUT}/{inner}")
+        held = {
+            name: mask.file(self._run / name, self._deadline.ahead) for name in self._unmasked()
+        }
+        if late := [name for name, found in held.items() if found is None]:
+            self._drop_late(late)
+        return [one_line(name) for name, found in held.items() if found][:_NAMED]
+
+    def _drop_unmasked(self) -> list[str]:
+        """Whoever seals a dead engine's run does not know its secrets, so its files must go."""
+        for name in (OUTPUT, STAGES):
+            self._discard(name)
+        if self._unmasked():
+            self._dropped.append("all files but the logs, as they could hold a secret")
+            reason = "the engine died before it had masked the run's secrets"
+            self._fail(RunEnded(Cause.KILLED, reason, "interrupted"))
+        self._files = {n: size for n, size in self._files.items() if (self._run / n).exists()}
+        self._drop(self._unmasked())
+        return []
 
     def _sift(self, allowance: Allowance) -> Sieve:
         record = self._run / RECORD
@@ -126,5 +183,8 @@ class Sealer:
         if record := self._record:
             named, rest = self._dropped[:_NAMED], len(self._dropped) - _NAMED
             more = [f"and {rest:,} more"] if rest > 0 else []
+            if mask := self._mask:
+                named = [*map(mask.text, named)]
+                record.outcome.reason = record.outcome.reason and mask.text(record.outcome.reason)
             record.dropped = [*self._earlier, *map(one_line, named), *more]
             write_record(self._run, record)

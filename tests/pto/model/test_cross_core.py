@@ -7,8 +7,10 @@ import pytest
 
 from tests.pto.cores import cluster, judged, names
 from tests.pto.kernels import kernel, kinds, trace_of
-from tracefleet_worker.pto.check import judge
+from tracefleet_worker.pto.check import check, judge
 from tracefleet_worker.pto.check.report import render
+from tracefleet_worker.pto.insert import insert
+from tracefleet_worker.pto.record import Request, record
 from tracefleet_worker.pto.trace import MANIFEST
 
 READY = "store a; signal FIX 0"
@@ -212,6 +214,22 @@ def test_queue_into_the_vector_cores_memory_on_a5():
     use, free = (re.search(rf".*{word}.*\n", QUEUE)[0] for word in ("// use", "tfree"))
     early = judged(QUEUE.replace(use + free, free + use), "a5", args={"n": "4"})
     assert any(each.cores and each.bytes.space == "vec" for each in early.findings)
+
+
+@pytest.mark.parametrize(("n", "left"), [("2", set()), ("6", {"cross_core"})])
+def test_insert_orders_a_store_between_the_pop_and_the_free_of_its_tile(tmp_path, n, left):
+    store = "pto.tstore ins(%t : !Half) outs(%to : memref<8x16xf32>) {atomicType = atomic_add}"
+    text = re.sub(r"pto.texp .*", store, without(QUEUE, "barrier"))
+    (tmp_path / "k.pto").write_text(text.replace("@vector(", "@vector(%to: memref<8x16xf32>, "))
+    request = Request(tmp_path / "k.pto", "a5", args={"n": n})
+    assert "raw" in kinds(check(record(request)).findings)
+    assert kinds(insert(request, "events", "out.pto").outcome.findings) == left
+
+
+def test_each_block_has_its_own_slots_only_under_pypto():
+    assert any(each.cores for each in judged(QUEUE, blocks=2).findings)
+    sharded = QUEUE.replace("%n: index)", "%n: index, %__pypto_spmd_block_idx: i32)")
+    assert judged(sharded, blocks=2).result == "clean"
 
 
 def test_only_signals_between_cores_need_version_2(tmp_path):

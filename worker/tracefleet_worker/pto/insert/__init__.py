@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tracefleet_shared.errors import InputError
+from tracefleet_worker.pto.check.findings import SyncFinding
 from tracefleet_worker.pto.check.outcome import Outcome, check, needless_lines
 from tracefleet_worker.pto.insert import buffers, conflicts, edges
 from tracefleet_worker.pto.insert.edits import Edits, Order
@@ -97,14 +98,20 @@ def _write_cache_ops(found: conflicts.Conflicts, edits: Edits) -> None:
 
 def _prune(edits: Edits, request: Request, name: str) -> None:
     """Take back sync whose order the kernel's own sync, or the library's, gives already."""
+    # One pass may leave some that the next finds.
+    while needless := _needless(edits, request, name):
+        edits.drop(needless)
+
+
+def _needless(edits: Edits, request: Request, name: str) -> set[int]:
     module, needless = Module(Source(name, edits.text())), set(edits.lines())
     # It must be needless for the given arguments and for the sweep, and on longer loops too.
     for each in (request, replace(request, args={}))[: 1 + bool(request.args)]:
         try:
             needless = needless_lines(record_module(module, each, "loops"), needless)
         except InputError:
-            return
-    edits.drop(needless)
+            return set()
+    return needless
 
 
 def _checked(edits: Edits, request: Request, name: str) -> Inserted:
@@ -115,6 +122,13 @@ def _checked(edits: Edits, request: Request, name: str) -> Inserted:
 def _races(outcome: Outcome) -> bool:
     """Whether it has a race that sync within one core could cure."""
     return any(
-        (each.kind in _RACES or each.cause in _CACHE_CAUSES) and not each.cores
+        (each.kind in _RACES or each.cause in _CACHE_CAUSES)
+        and (not each.cores or _is_on_pushed_tile(each))
         for each in outcome.findings
     )
+
+
+def _is_on_pushed_tile(race: SyncFinding) -> bool:
+    pushed = any((each.op or "").startswith("tpush") for each in race.locations)
+    local = race.bytes is not None and race.bytes.space != "gm"
+    return pushed and local and race.cause == "missing_signal"

@@ -74,6 +74,7 @@ def find(trace: Trace, layout: Layout) -> Conflicts:
         if involved:
             conflicts.groups.append(list(involved))
     _order_notifies(trace, tables, paths, conflicts)
+    _order_popped_tiles(trace, tables, paths, conflicts)
     return conflicts
 
 
@@ -89,6 +90,29 @@ def _order_notifies(trace: Trace, tables: Tables, paths: list[Path], conflicts: 
                 conflicts.pairs.setdefault((store, Op(paths[signal.place], "S")), 0)
             elif sites[number].cached:
                 conflicts.flushed[store.path[-1]] = None
+
+
+def _order_popped_tiles(
+    trace: Trace, tables: Tables, paths: list[Path], conflicts: Conflicts
+) -> None:
+    """On A5 a pop and a free are on one pipe, so a use of the tile on another needs flags."""
+    sites, regions = trace.manifest.sites, trace.manifest.regions
+    for stream in trace.streams() if any(site.channel == "intra" for site in sites) else ():
+        ran = {number: sites[number] for number in np.unique(stream.sites).tolist()}
+        op = {n: Op(paths[site.place], PIPES[tables.pipe[n]]) for n, site in ran.items()}
+        signals = {n: site for n, site in ran.items() if site.channel == "intra"}
+        # A pop that loads its tile is an op like any other.
+        loads = {site.place for site in ran.values() if site.kind == "op"}
+        waits = ((n, site) for n, site in signals.items() if site.place not in loads)
+        pops = {site.place: op[n] for n, site in waits if site.name.startswith("tpop")}
+        frees = [op[n] for n, site in signals.items() if site.name.startswith("tfree")]
+        for number, site in ran.items():
+            places = {regions[region].assigned for region, _ in site.operands}
+            for place, pop in pops.items():
+                if place in places and pop.pipe != op[number].pipe:
+                    conflicts.pairs.setdefault((pop, op[number]), 0)
+                    for free in frees if op[number].pipe != "S" else ():
+                        conflicts.pairs.setdefault((op[number], free), 0)
 
 
 def fewer_slots(a: int, b: int) -> int:

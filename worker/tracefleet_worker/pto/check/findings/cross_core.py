@@ -1,5 +1,6 @@
 """Findings on the signals between cores: deadlocks, counters, and what is in doubt."""
 
+from tracefleet_shared.text import counted
 from tracefleet_worker.pto.check.analysis import Analysis
 from tracefleet_worker.pto.check.counters import Feed, Problem
 from tracefleet_worker.pto.check.findings import (
@@ -28,6 +29,10 @@ def _counter_name(feed: Feed) -> str:
     if family.startswith("soft"):
         return "the counter of a soft SYNCALL"
     return f"{'FFTS' if family == 'ffts' else 'intra-block'} id {feed.counter.id}"
+
+
+def _times(instructions: list[int]) -> str:
+    return counted(len(instructions), "time")
 
 
 def _last_of(run: Run, core: int | None, own: list[int]) -> list[int]:
@@ -131,7 +136,7 @@ class CrossCoreReporter:
             if each.rule == "leftover" and run.core_at(each.at) == feed.sender
         ]
         sent = (
-            f"{sender} signals it {len(feed.signals):,} times"
+            f"{sender} signals it {_times(feed.signals)}"
             if feed.sender is not None
             else f"{sender} can signal it"
         )
@@ -140,8 +145,8 @@ class CrossCoreReporter:
             "never_signalled",
             [wait, *_last_of(run, feed.sender, feed.signals or spare[:1])],
             [feed.counter.core, feed.sender],
-            f"{waiter} waits for ever on {_counter_name(feed)}: it waits {len(feed.waits):,} "
-            f"times, and {sent}",
+            f"{waiter} waits for ever on {_counter_name(feed)}: it waits {_times(feed.waits)}, "
+            f"and {sent}",
             "signal once for each wait, with the same id, on every core that the wait depends on",
         )
 
@@ -205,8 +210,8 @@ class CrossCoreReporter:
                 None,
                 [at, *_last_of(run, receiver, feed.waits)],
                 cores,
-                f"{sender} signals {_counter_name(feed)} {len(feed.signals):,} times and "
-                f"{_name(run, receiver)} waits {len(feed.waits):,} times; the rest leaks into "
+                f"{sender} sends {counted(len(feed.signals), 'signal')} on {_counter_name(feed)} "
+                f"and {_name(run, receiver)} waits {_times(feed.waits)}; the rest leaks into "
                 "the next kernel",
                 "wait once for each signal before the kernel returns, or signal less often",
             )

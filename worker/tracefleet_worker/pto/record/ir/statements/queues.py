@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tracefleet_shared.errors import InputError
 from tracefleet_worker.pto.record import cross_core
 from tracefleet_worker.pto.record.cross_core import Direction, QueueStep
-from tracefleet_worker.pto.record.ir.module import symbol
+from tracefleet_worker.pto.record.ir.module import Function, symbol
 from tracefleet_worker.pto.record.ir.scope import Machine, Scope, Step, result_type
 from tracefleet_worker.pto.record.ir.statements.instructions import options_of
 from tracefleet_worker.pto.record.ir.statements.memory import PRIVATE, private_tile, with_valid
@@ -21,6 +21,9 @@ from tracefleet_worker.pto.record.plans import Call
 
 # Buffers that the compiler is to place lie from here on, beyond the tiles that have no address.
 _UNPLACED = 200_000 * PRIVATE
+# PyPTO's launcher gives each block its own part of the slots in global memory.
+_PYPTO_BLOCK = "%__pypto_spmd_block_idx"
+_BLOCK_STRIDE = 1 << 28
 _ROWS, _COLS = 1, 2
 _QUEUE_OP = re.compile(r"pto\.(tpush|tpop|tfree|talloc)(_(to|from)_ai[cv])?")
 _SETUPS = ("pto.aic_initialize_pipe", "pto.aiv_initialize_pipe")
@@ -189,9 +192,8 @@ class _Queue:
         recorder.op(plan, [to.address or 0, source.address or 0], indices)
 
 
-def _first_flag(statement: Statement, scope: Scope) -> int:
+def _first_flag(statement: Statement, function: Function) -> int:
     """The compiler gives each queue of a function the next two ids, or four for both ways."""
-    function = next(f for f in scope.module.functions if statement in f.statement.walk())
     setups = [
         each
         for each in function.statement.walk()
@@ -207,7 +209,9 @@ def _initialize(statement: Statement, scope: Scope) -> Step:
     direction, size = statement.number("dir_mask"), statement.number("slot_size")
     slots = max(1, statement.number("slot_num", 4 if direction == Direction.BOTH else 8))
     local_slots = max(1, statement.number("local_slot_num", slots))
-    flag = statement.number("flag_base", _first_flag(statement, scope))
+    function = next(f for f in scope.module.functions if statement in f.statement.walk())
+    flag = statement.number("flag_base", _first_flag(statement, function))
+    sharded = any(name == _PYPTO_BLOCK for name, _ in function.parameters())
     if statement.op in _SETUPS:
         on_a5 = machine.recorder.arch == "a5"
         rings = ["gm_slot_tensor", *["gm_slot_buffer"] * (not on_a5)]
@@ -231,6 +235,8 @@ def _initialize(statement: Statement, scope: Scope) -> Step:
         if any(frame[slot] is None for slot in (ring, to_vector, to_cube)):
             on_data()
         memory = frame[ring] if isinstance(frame[ring], Ref) else None
+        if memory and sharded:
+            memory = Ref(memory.shape, (memory.address or 0) + machine.ask("block") * _BLOCK_STRIDE)
         buffers = frame[to_vector] or 0, frame[to_cube] or 0
         queue = _Queue(
             machine, flag, direction, size, slots, local_slots, memory, *buffers, options

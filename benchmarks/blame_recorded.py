@@ -21,7 +21,8 @@ from tracefleet import Lab, local
 from tracefleet.answers.compare.sides import by_parameter
 from tracefleet.answers.profile_diff.ranking import rank
 from tracefleet.answers.profile_diff.times import SelfTimes
-from tracefleet.results import snapshots, stored
+from tracefleet.results import snapshots
+from tracefleet_shared.store import batches as stored
 from tracefleet_shared.store.file import FileStore
 from tracefleet_shared.store.profiles import read_profile
 

@@ -1,26 +1,29 @@
-"""Times `pattern-trace profile --format folded` against `perf script`, and reading stored profiles.
+"""Times `pattern-trace profile --format folded` against `perf script`, and `compare --profile`.
 
 The traces are real runs of a compiled program that takes random paths through a call tree, so
 most of its stacks differ. Targets: 200,000 samples in less time than `perf script`, start-up
-included; 2,000,000 in under 300 MB; 200 stored profiles in under 3 s.
+included; 2,000,000 in under 300 MB; comparing 200 runs in under 3 s.
 """
 
 import argparse
 import getpass
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.qualify_perf_data import BIN, measured
 from tests.harness.shell import toml
+from tests.results import stores
+from tracefleet import Lab
+from tracefleet_shared.evidence.profile import Stack
 from tracefleet_shared.store.file import FileStore
-from tracefleet_shared.store.profiles import read_profile, write_profile
+from tracefleet_shared.store.profiles import write_profile
 from tracefleet_worker.parser.profile.cutting import for_storing
 from tracefleet_worker.parser.qualify import qualify
 
@@ -71,18 +74,29 @@ def row(case: str, run: Path, repeats: int, env: dict[str, str]) -> str:
     return f"{line}{max(pair[0][2] for pair in pairs):9.0f}"
 
 
-def stored(run: Path, folder: Path) -> str:
+def compared(run: Path, folder: Path, repeats: int, env: dict[str, str]) -> str:
+    """Times the whole command on 100 pairs that hold the run's profile, with noise on its counts."""
     if not (profile := qualify(run).profile):
         sys.exit(f"{run} has no profile")
-    store, small = FileStore(folder), for_storing(profile)
-    runs = [f"0123456789ab.{number}.01234567" for number in range(1, 201)]
-    for name in runs:
-        write_profile(store, name, small)
-    start, cpu = time.perf_counter(), time.process_time()
-    stacks = sum(len(p.stacks) for p in [read_profile(store, name) for name in runs] if p)
+    store, small, chance = FileStore(folder), for_storing(profile), random.Random(1)
+    batch = stores.put(store, stores.sides([100.0] * 100, [100.0] * 100))
+    with Lab(store_url=store.url) as lab:
+        for verdict in lab.verdicts(batch):
+            factors = (chance.uniform(0.9, 1.1) for _ in small.stacks)
+            stacks = [
+                Stack(frames, round(samples * factor), round(weight * factor))
+                for (frames, samples, weight), factor in zip(small.stacks, factors, strict=True)
+            ]
+            write_profile(store, verdict.run or "", small.model_copy(update={"stacks": stacks}))
+    argv: list[str | Path] = [BIN / "tracefleet", "compare", batch, "--profile", "--json"]
+    env = env | {"TRACEFLEET_STORE_URL": store.url}
+    functions = json.loads(subprocess.check_output(argv, env=env))["functions"]
+    wall, cpu, _ = map(
+        statistics.median, zip(*(measured(argv, env) for _ in range(repeats)), strict=True)
+    )
     return (
-        f"200 stored profiles, {stacks:,} stacks in all, read from a folder: "
-        f"{time.perf_counter() - start:.2f} s wall, {time.process_time() - cpu:.2f} s CPU"
+        f"compare --profile, 200 runs of {len(small.stacks):,} stacks and {len(functions)} "
+        f"functions in a folder with no bundle: {wall:.2f} s wall, {cpu:.2f} s CPU"
     )
 
 
@@ -119,7 +133,7 @@ def main() -> None:
                 run = traced(folder, samples, branching, env)
                 print(row(case, run, options.repeats, env), flush=True)
         # Last, since a child's peak memory starts from its parent's.
-        print(stored(run, folder / "store"))
+        print(compared(run, folder / "store", options.repeats, env))
 
 
 if __name__ == "__main__":

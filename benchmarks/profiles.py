@@ -75,7 +75,7 @@ def row(case: str, run: Path, repeats: int, env: dict[str, str]) -> str:
 
 
 def compared(run: Path, folder: Path, repeats: int, env: dict[str, str]) -> str:
-    """Times the whole command on 100 pairs that hold the run's profile, with noise on its counts."""
+    """Times the whole command on 100 pairs: the run's profile, with noise on its counts."""
     if not (profile := qualify(run).profile):
         sys.exit(f"{run} has no profile")
     store, small, chance = FileStore(folder), for_storing(profile), random.Random(1)

@@ -10,7 +10,7 @@ from tracefleet.answers.profile_diff.difference import Difference
 from tracefleet.answers.profile_diff.ranking import Ranking, rank
 from tracefleet.answers.profile_diff.times import SelfTimes
 from tracefleet.results import records
-from tracefleet.results.profiles import each_profile, why_not_stored
+from tracefleet.results.profiles import each_profile, limits, why_not_stored
 from tracefleet_shared import ids
 from tracefleet_shared.evidence.profile import Profile
 from tracefleet_shared.store import Store, layout
@@ -22,7 +22,7 @@ _EXPLAINED = 4
 def ranking(store: Store, sides: Sides, confidence: float = 0.95) -> Ranking:
     """With no profile at all, it has no functions and its notes say why."""
     groups = [side for c in counted_contrasts(sides) for side in (c.before, c.after)]
-    runs = dict.fromkeys(job.run for side in groups for job in side if job.run)
+    runs = {job.run: job for side in groups for job in side if job.run}
     # A listing spares a request for each run of a batch that has no profiles.
     folders = {layout.profile(run).rpartition("/")[0] + "/" for run in runs}
     keys = {key for folder in folders for key in store.list(folder)}
@@ -44,7 +44,8 @@ def ranking(store: Store, sides: Sides, confidence: float = 0.95) -> Ranking:
     if not times:
         return Ranking([], reasons or ["No usable run has a profile to compare."], {})
     found = rank(sides, times, confidence)
-    return Ranking(found.functions, found.notes + reasons, found.compared)
+    warnings = limits(store, [runs[run] for run in times])
+    return Ranking(found.functions, found.notes + warnings + reasons, found.compared)
 
 
 def difference(store: Store, found: Ranking, title: str) -> Difference:

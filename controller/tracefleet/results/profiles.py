@@ -1,16 +1,17 @@
 """Reads runs' stored profiles, and merges those that may be added up. No bundle is opened."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 from tracefleet.answers.summary import Summary, varying
-from tracefleet_shared import profiles
+from tracefleet.results import records
+from tracefleet_shared import ids, profiles
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.profile import NO_PROFILE, PROFILE_FAILED, Profile
+from tracefleet_shared.evidence.profile import LIMITING, NO_PROFILE, PROFILE_FAILED, Profile
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.store import Store
 from tracefleet_shared.store.profiles import read_profile
@@ -37,6 +38,8 @@ class MergedProfile:
     left_out: dict[str, list[str]] = field(default_factory=dict)
     # The parameters in which the merged runs differ.
     varying: list[str] = field(default_factory=list)
+    # What the merged runs' verdicts say against their profiles.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def samples(self) -> int:
@@ -55,6 +58,7 @@ class MergedProfile:
         if self.varying:
             names = ", ".join(self.varying)
             notes.append(f"The runs differ in {names}; filter by parameter to see one case.")
+        notes += self.warnings
         for reason, jobs in reasons[:_MOST_REASONS]:
             which = f"job {jobs[0]}" if len(jobs) == 1 else counted(len(jobs), "job")
             notes.append(f"{'Left out' if self.profile else 'For'} {which}: {reason}.")
@@ -66,7 +70,7 @@ class MergedProfile:
         counts = profiles.as_data(self.profile) if self.profile else {"samples": 0, "functions": []}
         left_out = [{"reason": reason, "jobs": jobs} for reason, jobs in self.left_out.items()]
         about = {"runs": self.runs, "simulated": self.simulated, "varying": self.varying}
-        return about | {"left_out": left_out} | counts
+        return about | {"warnings": self.warnings, "left_out": left_out} | counts
 
     def export(self, format: str) -> bytes:
         """The content of a `json`, `folded`, `pprof`, `speedscope` or `html` file."""
@@ -124,6 +128,19 @@ def why_not_stored(verdict: Verdict) -> str:
     )
 
 
+def limits(store: Store, jobs: Sequence[Summary]) -> list[str]:
+    """A line for each kind of warning that limits the jobs' profiles, in the first job's words."""
+    lines = []
+    for code in LIMITING:
+        if warned := [job for job in jobs if code in job.warnings]:
+            first = warned[0]
+            which = f"{len(warned)} runs, such as job" if warned[1:] else "job"
+            verdict = records.read_verdict(store, *ids.job_of(first.run or ""))
+            messages = (w.message.rstrip(".") for w in verdict.warnings if w.code == code)
+            lines.append(one_line(f"In {which} {first.job}: {next(messages, code)}."))
+    return lines
+
+
 def is_traced(verdict: Verdict) -> bool:
     return ("enough_samples", "not_applicable") not in {(g.name, g.status) for g in verdict.gates}
 
@@ -163,4 +180,5 @@ def merged(store: Store, what: str, verdicts: Iterable[Verdict]) -> MergedProfil
         simulated=chosen.simulated,
         left_out=dict(left_out),
         varying=varying(runs),
+        warnings=limits(store, runs),
     )

@@ -11,6 +11,14 @@ from tracefleet_shared.stored import Document
 UNKNOWN = "[unknown]"
 # The code of the warning that says why a traced run has no profile.
 PROFILE_FAILED = "profile_failed"
+# The codes of the warnings that limit what a run's profile tells.
+LIMITING = (
+    "profile_unknown",
+    "profile_partial",
+    "symbols_unreadable",
+    "samples_lost",
+    "sampling_throttled",
+)
 NO_PROFILE = (
     "there is no profile, because perf was missing or not allowed to record on the host; install "
     "perf there (Debian: linux-perf) and set kernel.perf_event_paranoid to 2 or less"

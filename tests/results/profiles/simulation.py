@@ -30,7 +30,7 @@ class Scenario:
     noise: float = 0.02
     hosts: int = 2
     paired: bool = True
-    # The share of runs in which a disturbance makes one of the heavy functions 1.5 to 3 times slower.
+    # The share of runs in which a disturbance makes one heavy function 1.5 to 3 times slower.
     outliers: float = 0.0
     whole_run: bool = True
 

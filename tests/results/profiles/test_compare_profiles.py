@@ -143,3 +143,13 @@ def test_the_batchs_page_ranks_zooms_and_searches(page, stored, lab):  # noqa: F
         expect(frame("parse (app)")).to_have_count(1)
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.parametrize("command", [("compare", "--profile"), ("profile",)])
+@pytest.mark.parametrize("code", ["profile_unknown", "samples_lost"])
+def test_a_warning_that_limits_the_profiles_is_passed_on_once(stored, cli, command, code):
+    warned = {"warnings": [{"code": code, "message": "do without -s"}]}
+    batch = stored(*((row | warned, profile) for row, profile in pairs(USUAL, SLOW)))
+    done = cli(*command, batch)
+    assert (done.out + done.err).count("do without -s") == 1
+    assert f"In 12 runs, such as job {batch}.1: " in done.out + done.err

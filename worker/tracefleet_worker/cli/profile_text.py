@@ -6,18 +6,17 @@ import click
 
 from tracefleet_shared import console
 from tracefleet_shared.errors import InputError
-from tracefleet_shared.evidence.profile import Profile
+from tracefleet_shared.evidence.profile import LIMITING, PROFILE_FAILED, Profile
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.profiles import caption, export, function_counts, table_head, table_rows
 from tracefleet_shared.text import counted, one_line
 
 _ROWS = 30
-# The verdict's warnings that bear on a profile.
-_CODES = ("profile_", "symbols_", "samples_lost", "sampling_throttled", "few_samples")
+_CODES = (*LIMITING, PROFILE_FAILED, "few_samples")
 
 
 def print_profile(profile: Profile, verdict: Verdict, format: str) -> None:
-    notes = [warning.message for warning in verdict.warnings if warning.code.startswith(_CODES)]
+    notes = [warning.message for warning in verdict.warnings if warning.code in _CODES]
     if not verdict.usable:
         notes.insert(0, one_line(f"the run is not usable: {verdict.reason}"))
     if format == "table":

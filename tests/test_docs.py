@@ -13,6 +13,8 @@ from tracefleet_shared.spec.host import load_host
 from tracefleet_shared.spec.template_file import TemplateFile
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# It needs a compiler and perf, so it has a test of its own.
+GUIDE = ROOT / "docs/guide.md"
 
 
 def blocks(page, language):
@@ -24,7 +26,7 @@ def test_the_examples_run_against_a_local_lab(shell):
     shutil.copytree(ROOT / "examples", shell.folder / "examples")
     shell.run("tracefleet", "local", "up", "--detach", "--listen", f"127.0.0.1:{free_port()}")
     try:
-        for block in (block for page in PAGES for block in blocks(page, "sh")):
+        for block in (block for page in PAGES if page != GUIDE for block in blocks(page, "sh")):
             shell.run("sh", "-ec", block)
         for block in (block for page in PAGES for block in blocks(page, "python")):
             if "import Lab" in block:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from tracefleet.answers.bisect.bisection import Bisection, Step
 from tracefleet.answers.compare.comparison import Comparison
 from tracefleet.answers.profile_diff.changes import ProfiledComparison
 from tracefleet.batches import (
@@ -22,6 +23,7 @@ from tracefleet.batches import (
 )
 from tracefleet.batches.bench import NO_PERF, bench_of
 from tracefleet.batches.deletion import Deletion
+from tracefleet.batches.drivers.bisect import Search, bisect
 from tracefleet.batches.preview import Preview
 from tracefleet.batches.progress import BatchStatus
 from tracefleet.batches.submission import Submission
@@ -131,6 +133,34 @@ class Lab(Results):
         if profile and not traced:
             return ProfiledComparison(**vars(comparison), profile_notes=[NO_PERF])
         return comparison
+
+    def bisect(
+        self,
+        file: Batch,
+        params: Mapping[str, object] | None = None,
+        *,
+        param: str,
+        metric: str,
+        values: Iterable[object] | None = None,
+        git: tuple[PathLike, str] | None = None,
+        key: str | None = None,
+        on_step: Callable[[Step], object] | None = None,
+        on_progress: Callable[[BatchStatus], object] | None = None,
+    ) -> Bisection:
+        """Find where `metric` changed: among `values` of `param`, or in `git=(DIR, "GOOD..BAD")`.
+
+        The same call goes on from the steps that are in the store; a new `key` measures anew.
+        """
+        if isinstance(values, str):
+            raise InputError(f"values: give a list, not the text {values!r}")
+        search = Search(
+            file if isinstance(file, Mapping) else Path(file),
+            params or {},
+            param,
+            None if values is None else [*values],
+            None if git is None else (Path(git[0]), git[1]),
+        )
+        return bisect(self._connections, search, metric, key, on_step, on_progress)
 
     def _resolve(self, reference: str) -> tuple[str, int | None]:
         try:

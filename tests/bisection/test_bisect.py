@@ -72,7 +72,7 @@ def test_a_step_grows_until_it_is_clear_and_outlives_redis(lab, real_redis):
     script = (
         'echo $1 >> "$0/runs"; n=$(grep -c $1 "$0/runs"); echo cost $(($1 * (n == 2 ? 6 : 3) + 9))'
     )
-    path = file(lab, script.replace("echo cost", '[ $1 = 0 ] && echo cost 9 || echo cost'))
+    path = file(lab, script.replace("echo cost", "[ $1 = 0 ] && echo cost 9 || echo cost"))
 
     def forget(status):
         if status.jobs > 6 and not forgotten:

@@ -43,16 +43,25 @@ def each_hosts(file: BatchFile, hosts: Sequence[HostRow]) -> list[str]:
     return [h.name for h in policy.eligible(choice, needs, hosts) if h.alive or choice.names]
 
 
+def _keyed(operator: str, key: str | None) -> str:
+    return hashlib.sha256(json.dumps([operator, key]).encode()).hexdigest()
+
+
+def is_spent(connections: Connections, key: str) -> bool:
+    """Whether this operator's batch with this key was deleted."""
+    return batches.is_deleted(connections.store, _keyed(connections.settings.operator, key)[:12])
+
+
 def submit(connections: Connections, file: BatchFile, key: str | None) -> Submission:
     ledger, store, operator = connections.ledger, connections.store, connections.settings.operator
-    keyed = hashlib.sha256(json.dumps([operator, key]).encode()).hexdigest()
+    keyed = _keyed(operator, key)
     batch = ids.new_batch() if key is None else keyed[:12]
-    content = _content(file) if key is not None else ""
+    content = content_of(file) if key is not None else ""
     spec, plans = file.spec, (case.plan for case in file.cases)
     # What is signed comes from the file, even if the store has the batch already.
     permit = signing.permit_for(connections, batch, plans, spec.hosts, spec.warmup, spec.cooldown)
     if key is not None:
-        if batches.is_deleted(store, batch):
+        if is_spent(connections, key):
             raise InputError(f"the key {key!r} was used for a deleted batch; pick a new one")
         with suppress(MissingError):
             return _repeat(connections, batches.read_manifest(store, batch), content, key, permit)
@@ -96,7 +105,8 @@ def submit(connections: Connections, file: BatchFile, key: str | None) -> Submis
     return Submission(batch, manifest.name, len(jobs), len(jobs))
 
 
-def _content(file: BatchFile) -> str:
+def content_of(file: BatchFile) -> str:
+    """A digest of all that a batch asks for."""
     settings = file.spec.model_dump_json(
         exclude={"template", "params", "matrix", "cases", "exclude"}
     )

@@ -5,6 +5,7 @@ import click
 from tracefleet.cli import (
     batches,
     bench,
+    bisection,
     deletion,
     hosts,
     local,
@@ -17,7 +18,7 @@ from tracefleet_shared import console
 
 _SECTIONS = {
     "Get started": [*bench.COMMANDS, *local.COMMANDS, *starter.COMMANDS],
-    "Run batches": batches.COMMANDS,
+    "Run batches": [*batches.COMMANDS, *bisection.COMMANDS],
     "Read results": [*results.COMMANDS, *profile.COMMANDS],
     "Run a lab": [*hosts.COMMANDS, *service.COMMANDS, *deletion.COMMANDS],
 }

@@ -26,14 +26,14 @@ def activity(status: BatchStatus) -> str:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
-    """A bar on a terminal; elsewhere, as in CI, a line for each tenth."""
+def progress_bar(*, tenths: bool = True) -> Iterator[Callable[[int, int, str], None]]:
+    """A bar on a terminal; elsewhere, as in CI, a line for each tenth, or none."""
     if not sys.stderr.isatty():
-        tenths = {0}
+        said = {0}
 
         def log(done: int, total: int, _: str) -> None:
-            if (tenth := 10 * done // total) not in tenths:
-                tenths.add(tenth)
+            if tenths and (tenth := 10 * done // total) not in said:
+                said.add(tenth)
                 console.note(f"{done:,}/{total:,}")
 
         yield log
@@ -49,7 +49,7 @@ def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[BatchStatus], None]]:
+def showing_progress(*, tenths: bool = True) -> Iterator[Callable[[BatchStatus], None]]:
     """An `on_progress` that draws a batch's progress, and says once why its jobs wait."""
     said: set[str] = set()
 
@@ -60,7 +60,7 @@ def showing_progress() -> Iterator[Callable[[BatchStatus], None]]:
                 said.add(kind)
                 console.note(f"waiting: {reason}")
 
-    with progress_bar() as draw:
+    with progress_bar(tenths=tenths) as draw:
         yield show
 
 

@@ -85,6 +85,10 @@ def _functions(functions: list[FunctionChange], rest: str | None) -> Section:
     return Section(title, head, rows, range(4), rest)
 
 
+def function_sections(functions: list[FunctionChange]) -> list[Section]:
+    return [_functions(*found) for found in tables(functions)]
+
+
 def sections(comparison: Comparison) -> Iterator[Section]:
     by_candidate: dict[str, list[Change]] = {}
     for change in comparison.changes:
@@ -97,7 +101,7 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         cells = [_row(change, short) for change in rows]
         yield Section(_title(comparison, changes[0]), head, cells, numeric, rest)
     if isinstance(comparison, ProfiledComparison):
-        yield from (_functions(*found) for found in tables(comparison.functions))
+        yield from function_sections(comparison.functions)
 
 
 def _advice(comparison: Comparison) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tracefleet.answers.compare.comparison import Change, Outcome
+from tracefleet.answers.profile_diff.changes import FunctionChange
 from tracefleet_shared.spec.batch import Repeats
 from tracefleet_shared.spec.syntax.fields import Scalar
 
@@ -62,3 +63,6 @@ class Bisection:
     notes: list[str] = field(default_factory=list)
     # Of a git range: the subject of each commit that is named here.
     subjects: dict[str, str] = field(default_factory=dict)
+    # Of traced runs: how the functions' times differ across the change, as `compare` ranks them.
+    functions: list[FunctionChange] = field(default_factory=list)
+    profile_notes: list[str] = field(default_factory=list)

@@ -43,9 +43,11 @@ def advance(
         return replace(nothing, reason=f"cannot tell: {last.problem}")
     assert ends.change
     if ends.outcome == "unchanged":
-        return replace(nothing, reason=f"the ends do not differ: {_size(ends.change)}")
+        return replace(nothing, reason=f"the ends do not differ: {ends.change.size_text}")
     if ends.outcome == "unclear":
-        reason = f"the ends do not differ clearly in {ends.repeats} repeats: {_size(ends.change)}"
+        reason = (
+            f"the ends do not differ clearly in {ends.repeats} repeats: {ends.change.size_text}"
+        )
         return replace(nothing, reason=f"{reason}; {_MORE_RUNS}")
     left = _narrowed(values, steps, ends.change)
     low, high = left.low, left.high
@@ -88,21 +90,21 @@ def _concluded(
         )
         reason = (
             f"cannot tell: the ends differ by {whole.change_text}, but the search led to the step "
-            f"{pair}, where fresh runs show {_size(change)}; {cause}"
+            f"{pair}, where fresh runs show {change.size_text}; {cause}"
         )
         return replace(nothing, reason=reason)
     notes = [*last.warnings]
     least, _, most = shares(change, whole)
     whole_least, _, whole_most = shares(whole, whole)
     if most < whole_least or least > whole_most:
-        notes.append(f"the ends differ by {_size(whole)}, so other values changed it too")
+        notes.append(f"the ends differ by {whole.size_text}, so other values changed it too")
     if len(suspects) > 1:
         listed = ", ".join(map(spell, suspects[:-1][:_LISTED])) + ", ..." * (
             len(suspects) > _LISTED + 1
         )
         reason = (
             f"cannot tell which of {len(suspects):,} values it is: the change {pair} is "
-            f"{_size(change)}, but {counted(len(suspects) - 1, 'value')} between them could not "
+            f"{change.size_text}, but {counted(len(suspects) - 1, 'value')} between them could not "
             f"be measured ({listed})"
         )
         return replace(nothing, reason=reason, suspects=[*suspects], notes=notes)
@@ -117,8 +119,3 @@ def _concluded(
         outcome=change.outcome,
         notes=notes,
     )
-
-
-def _size(change: Change) -> str:
-    interval = "no interval" if change.low is None else change.interval_text
-    return f"{change.change_text} ({interval})"

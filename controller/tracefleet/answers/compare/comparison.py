@@ -78,6 +78,10 @@ class Change:
         return f"{self._text(self.low)} to {self._text(self.high)}"
 
     @property
+    def size_text(self) -> str:
+        return f"{self.change_text} ({'no interval' if self.low is None else self.interval_text})"
+
+    @property
     def bound_text(self) -> str:
         return "-" if self.bound is None else self._text(self.bound)
 

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -153,7 +154,9 @@ def bisect(
     def take(question: Question, file: BatchFile) -> Step:
         asked = [key, metric, search.values, search.rule.model_dump(), submission.content_of(file)]
         own_key = hashlib.sha256(json.dumps(asked).encode()).hexdigest()
-        made = submission.submit(connections, file, f"bisect-{own_key}")
+        keys = (f"bisect-{own_key}-{number}" for number in count())
+        unspent = next(one for one in keys if not submission.is_spent(connections, one))
+        made = submission.submit(connections, file, unspent)
         # What stopped this step last time, such as a cancel or a missing compiler, may be over.
         may_retry = made.queued < made.jobs
         while True:
@@ -173,7 +176,7 @@ def bisect(
             steps.append(take(found, search.batch_for(found, Path(trees))))
             if on_step:
                 on_step(steps[-1])
-    return _with_commits(found, search)
+    return _with_commits(_with_functions(connections, found), search)
 
 
 def _finished(
@@ -187,6 +190,17 @@ def _finished(
         # Redis has lost them, or an `extend` was cut off.
         if not retry.retry(connections, batch, missing_only=True).queued:
             raise TracefleetError(f"the store lacks verdicts of the batch {batch}; see its status")
+
+
+def _with_functions(connections: Connections, found: Bisection) -> Bisection:
+    from tracefleet.answers.compare.sides import by_parameter
+    from tracefleet.results.blame import ranking
+
+    if found.first_changed is None and not found.suspects:
+        return found
+    last = snapshots.take(connections.store, found.steps[-1].batch)
+    ranked = ranking(connections.store, by_parameter(last, None))
+    return replace(found, functions=ranked.functions, profile_notes=ranked.notes)
 
 
 def _with_commits(found: Bisection, search: Search) -> Bisection:

@@ -13,7 +13,7 @@ from tracefleet_shared.text import one_line
 _COLOURS = {"better": "green", "worse": "red", "too few runs": "yellow"}
 
 
-def _print_section(section: words.Section) -> None:
+def print_section(section: words.Section) -> None:
     console.say(one_line(section.title))
     if section.rows:
         print_table(section.head, section.rows, right=section.numeric, colours=_COLOURS)
@@ -26,7 +26,7 @@ def print_briefly(comparison: Comparison) -> None:
     """The changes of one candidate, and the function that lost most time."""
     console.say()
     for section in islice(words.sections(comparison), 1):
-        _print_section(section)
+        print_section(section)
     if isinstance(comparison, ProfiledComparison):
         if lost := next((f for f in comparison.functions if f.outcome == "worse"), None):
             console.say(one_line(f"The time goes to {short_name(lost.name)} in {lost.module}:"))
@@ -39,6 +39,6 @@ def print_briefly(comparison: Comparison) -> None:
 
 def print_comparison(comparison: Comparison, gate: Gate | None) -> None:
     for section in words.sections(comparison):
-        _print_section(section)
+        print_section(section)
     for remark in words.remarks(comparison, gate) + (words.gate_remarks(gate) if gate else []):
         console.say(one_line(remark))

@@ -66,7 +66,7 @@ def test_the_launcher_leaves_no_trace_in_the_workload(bench, env):
     assert words.startswith("cat\0")
     *variables, status = rest.split("\0")
     found = dict(variable.split("=", 1) for variable in variables)
-    given = "PATH HOME USER LOGNAME LANG TERM NO_COLOR TRACEFLEET_RUN TRACEFLEET_HOST"
+    given = "PATH HOME USER LOGNAME LANG TERM NO_COLOR PAGER TRACEFLEET_RUN TRACEFLEET_HOST"
     assert {name: found[name] for name in found.keys() - given.split()} == env
     fields = {name: text.strip() for name, text in (s.split(":", 1) for s in status.splitlines())}
     assert fields["NSpid"] == fields["NSpgid"] == fields["NSsid"]

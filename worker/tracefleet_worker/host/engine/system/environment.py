@@ -80,8 +80,10 @@ def _base() -> dict[str, str]:
 
 def workload_environment(config: HostConfig, user: User) -> dict[str, str]:
     login = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
-    # Output goes to a pty, where programs would otherwise colour their readiness marker.
-    return _base() | login | {"LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1"} | config.env
+    # Output goes to a pty, where programs would otherwise colour their readiness marker, and
+    # git would start a pager that waits for a key.
+    plain = {"LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
+    return _base() | login | plain | config.env
 
 
 def tool_environment(config: HostConfig) -> dict[str, str]:

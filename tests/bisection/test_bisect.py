@@ -68,11 +68,12 @@ def test_it_is_interrupted_and_cancelled_and_goes_on(lab):
 
 
 def test_a_step_grows_until_it_is_clear_and_outlives_redis(lab, real_redis):
-    # The first pairs disagree about the size of the change.
+    # The first pairs disagree about the direction of the change.
     script = (
-        'echo $1 >> "$0/runs"; n=$(grep -c $1 "$0/runs"); echo cost $(($1 * (n == 2 ? 6 : 3) + 9))'
+        'echo $1 >> "$0/runs"; n=$(grep -c $1 "$0/runs"); '
+        "echo cost $(($1 == 0 ? 100 : n == 2 ? 90 : 150))"
     )
-    path = file(lab, script.replace("echo cost", "[ $1 = 0 ] && echo cost 9 || echo cost"))
+    path = file(lab, script, repeats=FEW | {"max": 20})
 
     def forget(status):
         if status.jobs > 6 and not forgotten:

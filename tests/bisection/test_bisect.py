@@ -63,7 +63,9 @@ def test_it_is_interrupted_and_cancelled_and_goes_on(lab):
     ]
     ran = runs(lab)
     assert (ran["6"], ran["3"], ran["5"]) == (3, 3, 6)
-    assert "First changed:  5\nLast unchanged: 4\ncost: +50.0%" in lab.run(*argv).stdout
+    again = lab.run(*argv).stdout
+    assert "First changed:  5\nLast unchanged: 4\ncost: +50.0%" in again
+    assert "6 of 6 steps came from an earlier search" in again
     assert runs(lab) == ran
 
 
@@ -92,6 +94,9 @@ def test_it_says_why_it_names_none_and_a_new_key_measures_anew(lab):
     assert "No culprit: the ends do not differ: +0.0%" in same.stdout
     found = lab.api.bisect(path, param="n", metric="cost", values=[0, 1], key="again")
     assert (found.first_changed, found.change, runs(lab)["1"]) == (None, None, 6)
+    lab.api.delete(found.steps[0].batch)
+    found = lab.api.bisect(path, param="n", metric="cost", values=[0, 1], key="again")
+    assert (found.notes, runs(lab)["1"]) == ([], 9)
     broken = lab.api.bisect(path, param="n", metric="cost", values=[0, 3])
     assert "n=3 gave no cost" in broken.reason
     with pytest.raises(InputError, match="did you mean 'cost'"):

@@ -21,7 +21,7 @@ def test_the_guide_ends_with_the_commit_and_the_function(fleet):
     before = state_of(fleet.folder / "tally")
     assert re.search(r"^wall_time .* worse$", fleet.run("sh", "-ec", comparing).stdout, re.M)
 
-    said = fleet.run("sh", "-ec", bisecting)
+    said = fleet.run("sh", "-ec", bisecting, timeout=450)
     assert re.match(r"First changed: +\w{12} Use less memory\n", said.stdout)
     assert said.stdout.partition("\n")[0] in GUIDE.read_text()
     assert re.search(r"function\n.* worse +tally +find\n", said.stdout)

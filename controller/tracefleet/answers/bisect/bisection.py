@@ -8,7 +8,7 @@ from tracefleet.answers.profile_diff.changes import FunctionChange
 from tracefleet_shared.spec.batch import Repeats
 from tracefleet_shared.spec.syntax.fields import Scalar
 
-USUAL_REPEATS = Repeats(max=40, within="2%")
+USUAL_REPEATS = Repeats.model_validate({"max": 40, "within": "2%"})
 
 Purpose = Literal["ends", "middle", "confirm"]
 # `skipped`: the later value gave no measurement. `stopped`: the search cannot go on from here.

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from tracefleet_shared.spec.params import Param
 from tracefleet_shared.spec.syntax.fields import Scalar
 from tracefleet_shared.spec.syntax.reading import validated
 from tracefleet_shared.spec.template_file import locate
+from tracefleet_shared.text import counted
 
 # A batch's name has at most 200 characters.
 _LONGEST_NAME = 190
@@ -167,15 +169,23 @@ def bisect(
             elif more := repeats_to_add(step, search.rule):
                 retry.extend(connections, made.batch, more)
             else:
+                submitted.append(seen.manifest.submitted)
                 return step
             may_retry = False
 
-    steps: list[Step] = []
+    steps, submitted, started = list[Step](), list[datetime](), datetime.now(UTC)
     with tempfile.TemporaryDirectory(prefix="tracefleet-bisect-") as trees:
         while isinstance(found := advance(search.values, steps, search.spell), Question):
             steps.append(take(found, search.batch_for(found, Path(trees))))
             if on_step:
                 on_step(steps[-1])
+    # The hosts, or a program that does not travel, may have changed since.
+    if earlier := [time for time in submitted if time < started]:
+        note = (
+            f"{len(earlier)} of {counted(len(steps), 'step')} came from an earlier search, of "
+            f"{min(earlier):%Y-%m-%d %H:%M} UTC; a new --key measures anew"
+        )
+        found = replace(found, notes=[*found.notes, note])
     return _with_commits(_with_functions(connections, found), search)
 
 

@@ -116,6 +116,10 @@ services:
     <<: *service
     build: .
     command: [tracefleet, controller, --create-bucket, --listen, "0.0.0.0:8787"]
+    environment:
+      <<: *environment
+      TRACEFLEET_WEBHOOK_URL: ${TRACEFLEET_WEBHOOK_URL:-}
+      TRACEFLEET_WEBHOOK_EVENTS: ${TRACEFLEET_WEBHOOK_EVENTS:-all}
     depends_on:
       redis: { condition: service_healthy }
       s3: { condition: service_healthy }

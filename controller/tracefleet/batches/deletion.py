@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from tracefleet.connections import Connections
-from tracefleet.results import catalogue
+from tracefleet.results import catalogue, history
 from tracefleet.results.catalogue import StoredBatch
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
@@ -66,6 +66,9 @@ def delete(
     # These go last: a second try needs the manifests for the inputs, and the names to find them.
     _remove(store, map(layout.manifest, going))
     _remove(store, (key for key, (_, batch) in batches.entries(store).items() if batch in gone))
+    # A history's cache holds its batches' labels and medians.
+    for name in {batch.name for batch in described if batch.name}:
+        history.refresh(store, name)
     return Deletion(described, sorted(own - kept), sorted(kept), skipped, deleted=True)
 
 

@@ -247,6 +247,12 @@ def test_a_deleted_batch_drops_out(store, lab, cached, left):
     assert gone.encode() not in zstandard.decompress(store.get(layout.history_index("test")))
 
 
+def test_delete_takes_a_batch_out_of_the_cache(store, lab, cached):
+    lab.delete(cached[3])
+    held = zstandard.decompress(store.get(layout.history_index("test"))).decode()
+    assert [batch for batch in cached if batch not in held] == [cached[3]]
+
+
 def test_the_cache_notices_what_changes_a_batch(store, lab, cached):
     # Judged again and again, as parsers do it; the third time leaves no new key.
     verdict = records.read_verdict(store, cached[0], 1)

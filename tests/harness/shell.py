@@ -66,7 +66,7 @@ class Shell:
         }
         return self.write(f"host-{name}.toml", usual | keys)
 
-    def run(self, *argv, status=0, env=None, **options):
+    def run(self, *argv, status=0, env=None, timeout=150, **options):
         """`status=None` accepts any. No command may ever show a traceback."""
         done = subprocess.run(
             list(map(str, argv)),
@@ -75,7 +75,7 @@ class Shell:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=150,
+            timeout=timeout,
             check=False,
             **options,
         )

@@ -204,3 +204,13 @@ def test_no_advice_from_a_short_loop_or_an_op_that_never_ran(tmp_path, n, twice,
     (tmp_path / "k.cpp").write_text(REUSE)
     outcome = check(record(Request(tmp_path / "k.cpp", "a2a3", args={"n": n, "twice": twice})))
     assert (outcome.result, [each.locations[0].line for each in outcome.advice]) == ("clean", lines)
+
+
+def test_overloads_of_one_instantiation_are_all_run(tmp_path):
+    (tmp_path / "k.cpp").write_text(
+        HEAD + "template <int N> void k(float* p, float* q = nullptr) { SETUP; TLOAD(x, g); }\n"
+        "template <int N> void k(float* p) { float* q = p; SETUP; TLOAD(x, g); TEXP(y, x); }\n"
+        "template void k<1>(float* p, float* q);\ntemplate void k<1>(float* p);\n"
+    )
+    outcome = check(record(Request(tmp_path / "k.cpp", "a2a3")))
+    assert [(each.kind, each.entry) for each in outcome.findings] == [("raw", "k<1>")]

@@ -1,7 +1,7 @@
 """Finds the calls that start a C++ kernel."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
@@ -34,6 +34,8 @@ class Entry(NamedTuple):
 class _Function(NamedTuple):
     name: str
     parameters: str
+    # The function's type, if another instantiation has the same name.
+    overload: str = ""
 
     @property
     def word(self) -> str:
@@ -65,10 +67,13 @@ def discover(preprocessed: str, args: dict[str, str], own: set[str], wanted: str
     code = _ATTRIBUTE.sub("", code_of(re.sub(r"^#.*", "", preprocessed, flags=re.MULTILINE)))
     aliases = own & {a or b for a, b in _POINTER_ALIAS.findall(code)}
     found: defaultdict[str, list[_Function]] = defaultdict(list)
-    for role, function in _functions(code):
+    declared = list(_functions(code))
+    instances = Counter(function.name for role, function in declared if role == "instance")
+    for role, function in declared:
+        overload = f"void (*)({function.parameters})" if instances[function.name] > 1 else ""
         if function.word in own or role != "plain":
             spelled = re.sub(r"\w+", lambda w: w[0] + "*" * (w[0] in aliases), function.parameters)
-            found[role].append(function._replace(parameters=spelled))
+            found[role].append(function._replace(parameters=spelled, overload=overload))
     launchers = found["instance"] or found["launcher"]
     if wanted:
         every = dict.fromkeys(function for each in found.values() for function in each)
@@ -171,4 +176,6 @@ def _entry(function: _Function, args: dict[str, str]) -> Entry:
     passed = (f"({args[name]})" if name in args else _fresh(name) for name, _ in parameters)
     # Called through its address, a template takes its defaults and deduces nothing.
     callee = f"(+{function.name})" if function.name.endswith("<>") else function.name
+    if function.overload:
+        callee = f"static_cast<{' '.join(function.overload.split())}>({function.name})"
     return Entry(function.name, f"{callee}({', '.join(passed)})")

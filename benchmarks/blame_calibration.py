@@ -12,7 +12,7 @@ from tests.results.profiles.simulation import SCENARIOS, calibrate
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", default="", help="a pattern for the names of the rows")
     options = parser.parse_args()

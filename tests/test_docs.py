@@ -24,11 +24,12 @@ def blocks(page, language):
 @pytest.mark.timeout(600)
 def test_the_examples_run_against_a_local_lab(shell):
     shutil.copytree(ROOT / "examples", shell.folder / "examples")
+    pages = [page for page in PAGES if page.stem != "profiles" or shutil.which("perf")]
     shell.run("tracefleet", "local", "up", "--detach", "--listen", f"127.0.0.1:{free_port()}")
     try:
-        for block in (block for page in PAGES if page != GUIDE for block in blocks(page, "sh")):
+        for block in (block for page in pages if page != GUIDE for block in blocks(page, "sh")):
             shell.run("sh", "-ec", block)
-        for block in (block for page in PAGES for block in blocks(page, "python")):
+        for block in (block for page in pages for block in blocks(page, "python")):
             if "import Lab" in block:
                 assert shell.run(sys.executable, "-c", block).stdout
     finally:

@@ -63,6 +63,7 @@ class Chaos:
             stack.callback(line.close)
         self.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.store_line.port}"}
         self.members, self.healing = {}, []
+        self.batches, self.jobs, self.starts = [], 0, promises.Starts(fleet.folder)
         for name in HOSTS:
             fleet.write(f"{name}.knob", promises.BASELINE)
         self.revive()
@@ -122,9 +123,10 @@ class Chaos:
         def busy():
             self.heal()
             knobs = {name: (self.fleet.folder / f"{name}.knob").read_text() for name in HOSTS}
-            return [name for name, value in knobs.items() if value != promises.BASELINE]
+            found = [name for name, value in knobs.items() if value != promises.BASELINE]
+            return found or (HOSTS if self.starts.count() == self.jobs else [])
 
-        return self._signal(wait_for(busy)[0], signal.SIGKILL, "engine")
+        return self._signal(wait_for(busy, "a busy host", 150)[0], signal.SIGKILL, "engine")
 
     def stop_host(self):
         return self._signal(self.random.choice(HOSTS), signal.SIGSTOP, self._part())
@@ -198,18 +200,30 @@ class Chaos:
             entry[1]()
         self.revive()
 
+    def submit(self, jobs):
+        """Only with no fault in force, and until the replica has them: no one would ask again."""
+        wait_for(lambda: self.heal() or not self.healing, "the faults to heal")
+        self.batches += _submit(self.fleet, jobs)
+        self.jobs += jobs
+        self.servers.catch_up()
+
     def inflict(self, faults, jobs):
         """Spread over the jobs' progress; gives how many landed with jobs still to start."""
         healing, in_flight = self.healing, 0
 
         def started():
             self.heal()
-            return promises.jobs_started(self.fleet.folder)
+            return self.starts.count()
 
+        self.submit(jobs)
         for index, fault in enumerate(faults):
+            if self.jobs - started() < jobs / 4 and len(faults) - index > len(self.FAULTS):
+                self.submit(jobs)
             due = 1 + index * jobs * 0.8 / len(faults)
             wait_for(lambda due=due: started() >= due and len(healing) < AT_ONCE, "progress", 150)
-            in_flight += started() < jobs
+            in_flight += started() < self.jobs
+            if index % 100 == 99:
+                print(f"{index + 1} faults; {started()} of {self.jobs} jobs began", flush=True)
             lasting = fault in (Chaos.cut_host_off, Chaos.stop_host)
             seconds = (
                 self.random.uniform(1.2, 2.5) * LEASE if lasting else self.random.uniform(0.2, 2)
@@ -219,13 +233,13 @@ class Chaos:
         wait_for(lambda: started() and not healing, "the last faults to heal")
         return in_flight
 
-    def calm(self, batches):
+    def calm(self):
         """Until every batch has finished and every host has shipped all that it holds."""
 
         def finished():
             self.revive()
             with suppress(UnreachableError):
-                done = all(self.fleet.api.status(batch).finished for batch in batches)
+                done = all(self.fleet.api.status(batch).finished for batch in self.batches)
                 waiting = (any(state.glob("worker/outbox/*")) for state in self.states.values())
                 return done and (self.without or not any(waiting))
             return False
@@ -259,10 +273,10 @@ def run(folder, redis, s3, *, jobs, faults, seed, without=(), kinds=Chaos.FAULTS
         url = redis.url.replace(f":{redis.port}/", f":{address.port}/")
         fleet = stack.enter_context(Fleet(folder, url, s3.new_url(), s3.env))
         chaos = Chaos(fleet, servers, s3, stack, seed, without)
-        batches = _submit(fleet, jobs)
         schedule = chaos.schedule(faults, kinds)
         in_flight = chaos.inflict(schedule, jobs)
-        chaos.calm(batches)
+        chaos.calm()
+        batches = chaos.batches
         verdicts = [verdict for batch in batches for verdict in fleet.api.verdicts(batch)]
         summary = {
             "jobs": dict(Counter(verdict.state for verdict in verdicts)),
@@ -273,12 +287,12 @@ def run(folder, redis, s3, *, jobs, faults, seed, without=(), kinds=Chaos.FAULTS
             "faults": dict(Counter(fault.__name__ for fault in schedule)),
             "faults with jobs still to start": in_flight,
         }
-        return promises.check(folder, fleet.store, chaos.states, batches, jobs), summary
+        return promises.check(folder, fleet.store, chaos.states, batches, chaos.jobs), summary
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=360, help="a multiple of 12")
+    parser.add_argument("--jobs", type=int, default=120, help="at a time; a multiple of 12")
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", action="append", choices=WITHOUT, default=[])

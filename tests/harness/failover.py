@@ -4,6 +4,10 @@ from tests.harness.machine import wait_for
 from tests.harness.servers import RedisServer
 
 
+def _state(server):
+    return server.command("INFO", "replication")
+
+
 class Replicated:
     """Enter `replica` to start it. `addresses` are the `MovingAddress`es that name the primary."""
 
@@ -23,21 +27,25 @@ class Replicated:
     def follow(self):
         self.replica.command("REPLICAOF", "127.0.0.1", self.primary.port)
 
+    def catch_up(self):
+        """Wait until the replica has all that was written so far."""
+        self._link()
+        offset = _state(self.primary)["master_repl_offset"]
+        wait_for(lambda: _state(self.replica)["master_repl_offset"] >= offset, "the last writes")
+
+    def _link(self):
+        wait_for(lambda: _state(self.replica)["master_link_status"] == "up", "the replica")
+
     def fail_over(self, *, crash):
         """A crash can lose the last writes. Otherwise the replica first catches up."""
         old, new = self.primary, self.replica
-
-        def state(server):
-            return server.command("INFO", "replication")
-
         self.revive()
-        wait_for(lambda: state(new)["master_link_status"] == "up", "the replica")
+        self._link()
         if crash:
             old.kill()
         else:
             old.command("CLIENT", "PAUSE", 10_000, "WRITE")
-            offset = state(old)["master_repl_offset"]
-            wait_for(lambda: state(new)["master_repl_offset"] >= offset, "the last writes")
+            self.catch_up()
         new.command("REPLICAOF", "NO", "ONE")
         self.primary, self.replica = new, old
         for address in self.addresses:

@@ -40,6 +40,7 @@ class PaperHost(HostLedger):
                 self.release(standing.open_run, "counted", "its partner gave up first")
                 continue
             manifests = {lane.batch: self.manifest(lane.batch) for lane in standing.lanes}
+            self.pass_over(policy.unsuited(standing, manifests, self.host, self.advert))
             lanes = policy.rank(standing, manifests, self.host, self.advert)
             move = pairing.choose(lanes, manifests, self.host, self.hosts())
             if not move or move.is_offer:

@@ -44,8 +44,20 @@ def recorded_runs(folder):
     return dict.fromkeys(run for path in folder.glob("*.records") for run, *_ in _records(path))
 
 
-def jobs_started(folder):
-    return len({run.rpartition(".")[0] for run in recorded_runs(folder)})
+class Starts:
+    """Counts the jobs that have begun, and reads each note only once."""
+
+    def __init__(self, folder):
+        self._path, self._read, self._jobs = folder / "order", 0, set()
+        self._path.touch()
+
+    def count(self):
+        with self._path.open("rb") as file:
+            file.seek(self._read)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._read += sum(map(len, lines))
+        self._jobs |= {line.split()[0].rpartition(b".")[0] for line in lines}
+        return len(self._jobs)
 
 
 def check(folder, store, states, batches, jobs):

@@ -9,18 +9,19 @@ from tracefleet.batches.closing import settle_step
 from tracefleet.connections import Connections
 from tracefleet.results import history
 from tracefleet.results.records import refresh_index
+from tracefleet.service.waking import Waking
 from tracefleet_shared import logs
 from tracefleet_shared.errors import InputError, UnreachableError
-from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.bookmark import Closed, closed_after
 from tracefleet_shared.queue.connection import LedgerError
 from tracefleet_shared.queue.messages import PARSER_QUEUE
 from tracefleet_shared.queue.parser_ledger import HOLD_SECONDS
-from tracefleet_shared.queue.rows import HostRow, Lane
+from tracefleet_shared.queue.rows import HostRow
 from tracefleet_shared.retry import persist
 
 PERIOD = 0.5
 _INDEX_STEP = 500
+_BATCHES_A_PASS = 250
 # A ping that comes this much later than usual means that Redis, or this process, stood still.
 _STALL_SECONDS = 1.0
 _LONGEST_PAUSE = 30.0
@@ -55,6 +56,13 @@ class Reconciler:
         self._connections, self._keep = connections, keep
         self._contact = Contact()
         self._woken: dict[str, float] = {}
+        self._waking = Waking()
+        # Where the survey of open batches goes on, and the batches that it left half settled.
+        self._cursor = 0
+        self._unsettled: list[str] = []
+        # Open batches with enough ended jobs to index. Only `_settle` writes it.
+        self._large: frozenset[str] = frozenset()
+        self._large_this_round: set[str] = set()
         self._indexed: dict[str, int] = {}
         self._cached = Closed(0, "")
         self._damaged: set[str] = set()
@@ -102,7 +110,7 @@ class Reconciler:
             if not host.alive and self._contact.seconds(time.monotonic()) * 1000 > host.ttl:
                 with self._apart(f"failing {host.name} over"):
                     self._fail_over(host)
-        self._wake([host for host in hosts if host.state == "idle"])
+        self._wake(hosts)
         self._resend_parses()
 
     def _fail_over(self, host: HostRow) -> None:
@@ -110,24 +118,8 @@ class Reconciler:
             self.failovers += 1
             logs.warning("failed over", host=host.name, run=run)
 
-    def _lanes(self) -> list[Lane]:
-        ledger, lanes = self._connections.ledger, []
-        batches = ledger.open_batches()
-        with suppress(LedgerError):
-            return ledger.lanes(*batches)
-        for batch in batches:
-            with self._apart(f"reading the lanes of {batch}"):
-                lanes += ledger.lanes(batch)
-        return lanes
-
-    def _wake(self, idle: list[HostRow]) -> None:
-        ledger, now, woken = self._connections.ledger, time.monotonic(), []
-        if not idle:
-            return
-        for lane in self._lanes():
-            with suppress(InputError):
-                manifest = ledger.manifest(lane.batch)
-                woken += [h.name for h in idle if policy.has_role(lane, manifest, h.name, h.advert)]
+    def _wake(self, hosts: list[HostRow]) -> None:
+        woken, now = self._waking.wanted(self._connections.ledger, hosts), time.monotonic()
         # A host between two jobs looks idle too, and needs no message for each pass.
         due = {name for name in woken if now - self._woken.get(name, 0) > 2 * PERIOD}
         self._woken |= dict.fromkeys(due, now)
@@ -142,7 +134,7 @@ class Reconciler:
     def _index(self) -> None:
         """Keep up with large batches, so that little is left to index when one finishes."""
         ledger, before = self._connections.ledger, self._indexed
-        rows = ledger.batches(ledger.open_batches())
+        rows = [row for row in ledger.batches(sorted(self._large)) if not row.closed]
         self._indexed = {row.batch: before.get(row.batch, 0) for row in rows}
         for row in rows:
             recorded = row.jobs - row.unfinished - row.unrecorded
@@ -158,18 +150,28 @@ class Reconciler:
             self._cached = closed[-1]
 
     def _settle(self) -> bool:
-        ledger, more = self._connections.ledger, False
-        batches = ledger.open_batches()
+        ledger, more = self._connections.ledger, set()
+        batches = sorted({*self._unsettled, *self._survey()})
         # Deadlines first: they need no store.
         for batch in batches:
             with self._apart(f"sweeping {batch}"):
-                more |= ledger.sweep(batch)
+                more |= {batch} if ledger.sweep(batch) else set()
         for batch in batches:
             with self._apart(f"recording {batch}"), suppress(InputError):
-                more |= settle_step(self._connections, batch)
+                more |= {batch} if settle_step(self._connections, batch) else set()
+        self._unsettled = sorted(more)
         for batch in ledger.expire(self._keep):
             logs.info("expired from Redis", batch=batch)
-        return more
+        return bool(more)
+
+    def _survey(self) -> list[str]:
+        """Those of the next open batches that need settling. A small lab's all come each time."""
+        ledger = self._connections.ledger
+        self._cursor, due, large = ledger.survey(self._cursor, _BATCHES_A_PASS, _INDEX_STEP)
+        self._large_this_round.update(large)
+        if not self._cursor:
+            self._large, self._large_this_round = frozenset(self._large_this_round), set()
+        return due
 
 
 def _repeat(step: Step, activity: str, stop: threading.Event, longest: float = PERIOD) -> None:

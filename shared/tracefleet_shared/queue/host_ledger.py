@@ -2,17 +2,20 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tracefleet_shared.evidence.pair import Role
+from tracefleet_shared.queue import policy
 from tracefleet_shared.queue.connection import Connection
 from tracefleet_shared.queue.ledger import Ledger
 from tracefleet_shared.queue.rows import Advert, Lane, Obstacle, Standing
 from tracefleet_shared.spec.manifest import Job
 
 Release = Literal["free", "counted", "broken", "unfit", "lacking", "hopeless"]
+
+_WORTH_A_WRITE = 10
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,12 @@ class HostLedger(Ledger):
         heads = _table([*shared, *own, *offered])
         lanes = [Lane.parse(name, head) for name, head in heads.items()]
         return Standing(run or None, bool(available), lanes, _table(running), _table(served))
+
+    def pass_over(self, lanes: Sequence[Lane]) -> None:
+        """Have `standing` leave out lanes that do not suit this host, if there are many."""
+        names = [lane.name for lane in lanes] if len(lanes) >= _WORTH_A_WRITE else []
+        for step in policy.in_steps(names):
+            self._run("pass_over", self.host, self._identity, *names[step])
 
     def claim(
         self, lane: Lane, token: str, partner: str = "", role: Role = "workload"

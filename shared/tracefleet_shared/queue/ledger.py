@@ -138,6 +138,24 @@ class Ledger:
     def open_batches(self) -> list[str]:
         return sorted(self.connection.one("SMEMBERS", "tf:open"))
 
+    def survey(self, cursor: int, count: int, many: int) -> tuple[int, list[str], list[str]]:
+        """Look at about `count` open batches. A cursor of 0 begins a round of all, and ends it.
+
+        Return the next cursor, the batches that need settling, and those with `many` ended jobs.
+        """
+        after, due, large = self.connection.run("survey", cursor, count, many)
+        return int(after), due, large
+
+    def open_lanes(self, cursor: int, count: int) -> tuple[int, list[str]]:
+        """The next cursor, and the names of about `count` of the lanes that are open to all."""
+        after, found = self.connection.one("ZSCAN", "tf:lanes", cursor, "COUNT", count)
+        return after, [name for name, _ in found]
+
+    def own_lanes(self, hosts: Sequence[str]) -> list[str]:
+        """The names of the lanes that are kept for these hosts."""
+        found = self.connection.read(*(("ZRANGE", f"tf:host:{h}:lanes", 0, -1) for h in hosts))
+        return [name for names in found for name in names]
+
     def closed_batches(self, most: int) -> list[str]:
         """The newest first; all of them if `most` is 0."""
         return list(self.connection.one("ZREVRANGE", "tf:closed", 0, most - 1))

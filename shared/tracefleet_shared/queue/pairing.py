@@ -48,17 +48,31 @@ def _can_work_together(one: HostRow, other: HostRow) -> bool:
     return one is not other and not shares_session
 
 
+def _moves(lane: Lane, manifest: Manifest, me: str, hosts: Sequence[HostRow]) -> Iterator[Move]:
+    """Each partner that this host could have, with its own role."""
+    for own in (host for host in hosts if host.name == me):
+        others = [host for host in hosts if _can_work_together(own, host)]
+        if policy.suits(lane, manifest, me, own.advert):
+            loads = (host for host in others if policy.suits_load(lane, host.name, host.advert))
+            yield from (Move(lane, host.name, "workload") for host in loads)
+        if policy.suits_load(lane, me, own.advert):
+            firsts = (
+                host for host in others if policy.suits(lane, manifest, host.name, host.advert)
+            )
+            yield from (Move(lane, host.name, "load") for host in firsts)
+
+
 def move_for(lane: Lane, manifest: Manifest, me: str, hosts: Sequence[HostRow]) -> Move | None:
     """What a free host does about a lane; None if it should leave the lane to others."""
     if not lane.is_pair:
         return Move(lane)
     working = [host for host in hosts if host.name == me or host.state in ("idle", "running")]
     waiting = {host.name for host in working if host.offer == lane.name}
-    moves = [
-        Move(lane, load.name, "workload") if host.name == me else Move(lane, host.name, "load")
-        for host, load in pairs(lane, manifest, working)
-        if me in (host.name, load.name)
-    ]
+    # By name, so that two hosts take the same roles whichever of them comes second.
+    moves = sorted(
+        _moves(lane, manifest, me, working),
+        key=lambda move: (me, move.partner) if move.role == "workload" else (move.partner, me),
+    )
     if ready := [move for move in moves if move.partner in waiting]:
         return ready[0]
     # One host that waits is enough; of two that offered at once, the first by name stays.

@@ -74,6 +74,14 @@ def rank(
     return sorted(mine, key=precedence) if standing.available else []
 
 
+def unsuited(
+    standing: Standing, manifests: Mapping[str, Manifest], host: str, advert: Advert
+) -> list[Lane]:
+    """The lanes that are open to all hosts, and that this one can never claim from."""
+    known = (lane for lane in standing.lanes if not lane.host and lane.batch in manifests)
+    return [lane for lane in known if not has_role(lane, manifests[lane.batch], host, advert)]
+
+
 def lanes_of(manifest: Manifest, part: int, jobs: Iterable[Job]) -> dict[Lane, list[range]]:
     """Jobs, in order, as ranges of numbers in lanes. In a paired batch a range is a group."""
     lanes: dict[tuple[tuple[str, ...], str | None], list[range]] = {}

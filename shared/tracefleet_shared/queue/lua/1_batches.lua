@@ -227,6 +227,31 @@ function op.drop(batch)
   return 1
 end
 
+local COUNTS = { 'queued', 'running', 'uploading', 'parsing', 'done', 'cancelled', 'abandoned' }
+
+-- Whether the batch may have jobs to end or record, or be ready to grow or close; and its ended jobs.
+local function needs_settling(batch)
+  local fields = call('HMGET', batch_key(batch), 'stop', 'deadline', unpack(COUNTS))
+  local unfinished, ended = 0, 0
+  for place = 3, 6 do unfinished = unfinished + number_or_0(fields[place]) end
+  for place = 7, 9 do ended = ended + number_or_0(fields[place]) end
+  local overdue = fields[2] and tonumber(fields[2]) <= now
+  return unfinished == 0 or fields[1] or overdue or call('SCARD', batch_key(batch, 'unrecorded')) > 0, ended
+end
+
+-- Look at about `count` open batches, from `cursor` on. Released scripts keep no list of those that
+-- need settling, so this reads each. Gives the next cursor, those, and those with `many` ended jobs.
+function op.survey(cursor, count, many)
+  local found, due, large = call('SSCAN', 'tf:open', cursor, 'COUNT', count), {}, {}
+  for _, batch in ipairs(found[2]) do
+    -- Settling a damaged batch tells what is wrong with it.
+    local sound, needed, ended = pcall(needs_settling, batch)
+    if needed or not sound then due[#due + 1] = batch end
+    if sound and ended >= tonumber(many) then large[#large + 1] = batch end
+  end
+  return { found[1], due, large }
+end
+
 function op.expire(seconds)
   local old = call('ZRANGEBYSCORE', 'tf:closed', '-inf', whole(now - seconds * 1000), 'LIMIT', 0, 50)
   for _, batch in ipairs(old) do op.drop(batch) end

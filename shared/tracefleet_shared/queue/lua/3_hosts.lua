@@ -3,6 +3,7 @@
 
 local STRIKES = 3
 local TIMELINE = 2000
+local PASSED_SECONDS = 3600
 
 local function touch(host) call('HSET', host_key(host), 'seen', whole(now)) end
 
@@ -32,6 +33,7 @@ function op.register(host, identity, advert, ttl)
   call('SADD', 'tf:hosts', host)
   call('HSET', host_key(host), 'identity', identity, 'advert', advert, 'ttl', ttl)
   call('HDEL', host_key(host), 'left', 'shipping')
+  call('UNLINK', host_key(host, 'passed'))
   withdraw(host)
   touch(host)
   mended(host)
@@ -84,12 +86,22 @@ function op.release_groups(host)
   return 1
 end
 
+-- `standing` leaves these lanes out. Whether one suits a host changes only with the host's advert,
+-- and so when it registers. The list expires, or it would keep the lanes of finished batches.
+function op.pass_over(host, identity, ...)
+  if host_get(host, 'identity') ~= identity then return 0 end
+  local key = host_key(host, 'passed')
+  for _, lane in ipairs({ ... }) do call('ZADD', key, 0, lane) end
+  if call('TTL', key) == -1 then call('EXPIRE', key, PASSED_SECONDS) end
+  return 1
+end
+
 -- All that the scheduling policy needs, in one read.
 function op.standing(host, identity)
   if host_get(host, 'identity') ~= identity then return { '', 0, {}, {}, {}, {}, {} } end
   return {
     host_get(host, 'run'), available(host) and 1 or 0,
-    call('ZRANGE', 'tf:lanes', 0, -1, 'WITHSCORES'), own_lanes(host), offered_lanes(),
+    call('ZDIFF', 2, 'tf:lanes', host_key(host, 'passed'), 'WITHSCORES'), own_lanes(host), offered_lanes(),
     call('HGETALL', 'tf:running'), call('HGETALL', 'tf:served'),
   }
 end

@@ -122,7 +122,9 @@ class Agent:
         if self._host.signals.received:
             return self._stand_down(None)
         manifests = self._manifests(standing)
-        lanes = policy.rank(standing, manifests, self._host.config.name, self._advert)
+        seen = standing, manifests, self._host.config.name, self._advert
+        self._ledger.pass_over(policy.unsuited(*seen))
+        lanes = policy.rank(*seen)
         due = [lane for lane in lanes if not self._backoff.reason(lane)]
         move = _OWN if standing.open_run else self._offers.choose(due, manifests)
         if not move and self._offers.withdraw():

@@ -17,7 +17,7 @@ def use(pids):
     return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids) * 1000, switches
 
 
-def measure(names, *job):
+def measure(names, most, *job):
     """Run one job, and show the worst span of each host."""
     with lab() as fleet:
         workers = [fleet.host(f"h{n}", tags=[f"tag{n}"]) for n in range(len(names))]
@@ -31,13 +31,13 @@ def measure(names, *job):
     for name, own in zip(names, zip(*readings, strict=True), strict=True):
         cpu, wakeups = (max(b[i] - a[i] for a, b in pairwise(own)) for i in (0, 1))
         figures = f"{cpu:.2f} ms of CPU, {wakeups} wake-ups"
-        met = cpu <= 3 and wakeups <= 10
-        show(f"{name}, worst of four 10 s spans", figures, "3 ms and 10", met)
+        met = cpu <= most[0] and wakeups <= most[1]
+        show(f"{name}, worst of four 10 s spans", figures, f"{most[0]} ms and {most[1]}", met)
 
 
 if __name__ == "__main__":
-    measure(["a job on one host"], ["sleep", "45"])
+    measure(["a job on one host"], (3, 10), ["sleep", "45"])
     server = {"argv": ["sh", "-c", "echo ready; sleep 60"], "ready": {"marker": "ready"}}
     load = {"argv": ["sleep", "45"], "hosts": {"tags": ["tag1"]}}
     tables = {"workload": server | {"until": "load"}, "load": load}
-    measure(["the workload's host of two", "the load's host"], [], tables)
+    measure(["the workload's host of two", "the load's host"], (1.4, 3), [], tables)

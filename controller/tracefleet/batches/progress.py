@@ -22,6 +22,7 @@ class JobStatus:
     attempt: int | None = None
     # Why it waits, or why it ended with no run.
     reason: str | None = None
+    load_host: str | None = None
 
 
 @dataclass(frozen=True)

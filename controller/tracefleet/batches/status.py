@@ -99,10 +99,18 @@ def _job_status(connections: Connections, batch: str, number: int, seen: View) -
         reason = row.reason or row.cancel
         if row.state == "queued" and (lane := connections.ledger.lane_of(batch, number)):
             reason = progress.why_waiting(lane, seen, job.number - lane.head)
-        return JobStatus(name, row.state, row.host, row.run, row.attempts or None, reason)
+        return JobStatus(
+            name, row.state, row.host, row.run, row.attempts or None, reason, row.load_host
+        )
     verdict = read_verdict(connections.store, batch, number)
     if verdict.state == "pending":
         return JobStatus(name, "lost")
     return JobStatus(
-        name, verdict.state, verdict.host, verdict.run, verdict.attempt, verdict.reason
+        name,
+        verdict.state,
+        verdict.host,
+        verdict.run,
+        verdict.attempt,
+        verdict.reason,
+        verdict.load_host,
     )

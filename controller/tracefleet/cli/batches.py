@@ -158,7 +158,8 @@ def _print_status(found: "list[BatchStatus]") -> None:
         if entry.growth and (len(found) == 1 or not entry.finished):
             console.say(one_line(f"{entry.batch}: {entry.growth}"))
     if job := found[0].job:
-        where = f" on {job.host} (attempt {job.attempt})" if job.host else ""
+        load = f", with its load on {job.load_host}" if job.load_host else ""
+        where = f" on {job.host}{load} (attempt {job.attempt})" if job.host else ""
         console.say(f"\n{job.job}: {job.state}{where}" + (f": {job.reason}" if job.reason else ""))
 
 

@@ -192,6 +192,7 @@ def test_a_lost_host_stops_the_other_and_the_job_is_retried_as_one(
 def test_hosts_that_share_a_window_run_one_job_and_a_cancel_stops_both(fleet):
     shared = {"lease_lock": fleet.folder / "lease.lock"}
     batch, pids = hold(start_lab(fleet, shared, shared), repeats=2)
+    assert fleet.api.status(f"{batch}.1").job.load_host == "client"
     fleet.api.cancel(f"{batch}.1")
     cancelled, second = fleet.verdicts(batch)
     assert (cancelled.state, cancelled.load_host, second.good) == ("cancelled", "client", True)

@@ -126,8 +126,8 @@ def judge(store, draws):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=100)
-    parser.add_argument("--draws", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=69)
+    parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--store", type=Path)
     options = parser.parse_args()
     if not (shutil.which("perf") and shutil.which("gcc")):

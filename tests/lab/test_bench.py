@@ -93,3 +93,11 @@ def test_a_batch_may_be_a_dict(fleet, monkeypatch):
     ):
         with pytest.raises(InputError, match=message):
             fleet.api.submit(wrong)
+
+
+def test_without_perf_commands_are_still_timed_and_it_says_once_how_to_get_a_profile(fleet):
+    fleet.host(), fleet.parser()
+    found = fleet.ready().json("tracefleet", "bench", "--profile", "-r", "1", "true", "sleep 0.01")
+    assert wall_time(found)["candidate"]["median"] > 0.01
+    assert found["functions"] == []
+    assert ["install perf" in note.lower() for note in found["profile_notes"]] == [True]

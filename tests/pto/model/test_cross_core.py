@@ -226,6 +226,12 @@ def test_insert_orders_a_store_between_the_pop_and_the_free_of_its_tile(tmp_path
     assert kinds(insert(request, "events", "out.pto").outcome.findings) == left
 
 
+def test_wait_that_may_take_the_count_which_its_own_signal_depends_on_is_in_doubt():
+    cube = "load a; send MTE2 0; receive MTE2 0; send MTE2 0"
+    (doubt,) = judged(cluster(cube, "receive MTE2 0; send MTE2 0; receive S 0", ""), "a5").findings
+    assert (doubt.kind, "overtake an earlier wait" in doubt.message) == ("cross_core", True)
+
+
 def test_each_block_has_its_own_slots_only_under_pypto():
     assert any(each.cores for each in judged(QUEUE, blocks=2).findings)
     sharded = QUEUE.replace("%n: index)", "%n: index, %__pypto_spmd_block_idx: i32)")

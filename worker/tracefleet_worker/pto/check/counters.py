@@ -226,6 +226,10 @@ def review(
             for n, (at, *rest) in enumerate(zip(clock, *others, strict=True))
         )
 
+    def starves(waits: list[int], entry: int, signal: list[int], wait: list[int]) -> bool:
+        """Whether a wait's signal comes only after an earlier wait that it may rob of its count."""
+        return bisect_right(waits, signal[entry]) > bisect_right(waits, wait[entry])
+
     for feed in counters.feeds:
         ran = [signal for signal in feed.signals if signal in clocks]
         late = (
@@ -251,7 +255,10 @@ def review(
                 break
         for (one, other), (early, own) in zip(pairwise(feed.waits), pairwise(ran), strict=False):
             passed = other in clocks and lane(one) != lane(other) and clocks[other][lane(one)] < one
-            if passed and knows_more(clocks[own], clocks[early], clocks[other]):
+            if passed and (
+                knows_more(clocks[own], clocks[early], clocks[other])
+                or starves(feed.waits, lane(one), clocks[own], clocks[other])
+            ):
                 why = (
                     "may overtake an earlier wait on its id on another pipe, and take that one's "
                     "signal"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.bisection import test_bisect
 from tests.harness.machine import wait_for
 from tests.harness.releases import first_release
 from tests.lab.test_growth import file as growing_file
@@ -166,6 +167,16 @@ def test_a_controller_with_no_key_grows_a_signed_batch(fleet, keys, lab_of):
     batch = lab_of("ada").submit(file).batch
     wait_for(lambda: fleet.api.status(batch).finished)
     assert [v.good for v in fleet.api.verdicts(batch)] == [True] * 6
+
+
+def test_a_search_that_was_refused_goes_on_once_it_is_signed(fleet, keys):
+    fleet.host(operators=keys.listing("ada")), fleet.parser()
+    argv = test_bisect.command(test_bisect.file(fleet.ready()), "4,5")
+    refused = fleet.json(*argv, status=1)
+    assert refused["first_changed"] is None
+    assert "not signed" in refused["reason"]
+    found = fleet.json(*argv, env={"TRACEFLEET_SIGNING_KEY": str(keys.make("ada"))})
+    assert (found["last_unchanged"], found["first_changed"]) == (4, 5)
 
 
 def test_a_bad_key_or_list_is_named_and_nothing_is_queued(fleet, keys):

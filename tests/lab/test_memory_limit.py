@@ -1,0 +1,15 @@
+from tests.harness.cgroups import delegated
+
+
+def test_a_job_with_memory_waits_for_a_host_that_enforces_it_and_doctor_says_which(fleet):
+    fleet.host("plain"), fleet.parser()
+    workload = {"argv": ["true"], "memory": "{{ size }}"}
+    template = {"workload": workload, "params": {"size": {"default": "64MiB"}}}
+    batch = fleet.ready().submit(template=template, repeats=3)
+    assert "cgroup:memory" in fleet.run("tracefleet", "status", batch).stdout
+
+    fleet.host("boxed", program=delegated(fleet.folder / "cgroup", "tracefleet-worker"))
+    assert {(v.host, v.good) for v in fleet.ready().verdicts(batch)} == {("boxed", True)}
+    said = {c.name: c.detail for c in fleet.api.doctor() if c.name.startswith("containment")}
+    assert "a cgroup for each run on boxed; " in said["containment"]
+    assert "no cgroup and no `memory` on plain (" in said["containment"]

@@ -4,7 +4,7 @@ from tests.harness.cgroups import delegated
 def test_a_job_with_memory_waits_for_a_host_that_enforces_it_and_doctor_says_which(fleet):
     fleet.host("plain"), fleet.parser()
     workload = {"argv": ["true"], "memory": "{{ size }}"}
-    template = {"workload": workload, "params": {"size": {"default": "64MiB"}}}
+    template = {"workload": workload, "params": {"size": {"type": "str", "default": "64MiB"}}}
     batch = fleet.ready().submit(template=template, repeats=3)
     assert "cgroup:memory" in fleet.run("tracefleet", "status", batch).stdout
 

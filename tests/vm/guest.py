@@ -55,6 +55,15 @@ class Guest:
             self._qemu.kill()
             self._qemu.wait()
 
+    def close(self):
+        """Keep its journal, and remove its disk."""
+        try:
+            if self._qemu and succeeds(*self._ssh("true")):
+                (self.folder / "journal.log").write_text(self.sh("journalctl --no-pager"))
+        finally:
+            self.cut_power()
+            (self.folder / "disk").unlink(missing_ok=True)
+
     def _ssh(self, script):
         options = {
             "BatchMode": "yes",

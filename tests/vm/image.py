@@ -31,11 +31,16 @@ def debian(folder):
     return archive
 
 
-def documented(step):
-    """The root commands of one numbered step of "From empty machines to a shared lab"."""
-    text = (ROOT / "docs/lab.md").read_text().partition(f"\n**{step}. ")[2]
+def commands_after(page, words):
+    """The root commands in the first block after these words in a page of the docs."""
+    text = (ROOT / page).read_text().partition(words)[2]
     block = re.search(r"```console\n(.*?)```", text, re.DOTALL)[1]
     return [command.strip() for command in re.split(r"(?m)^# ", block)[1:]]
+
+
+def documented(step):
+    """The commands of one numbered step of "From empty machines to a shared lab"."""
+    return commands_after("docs/lab.md", f"\n**{step}. ")
 
 
 def build(folder, public_key):

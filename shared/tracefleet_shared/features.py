@@ -27,6 +27,7 @@ class Feature(StrEnum):
     LOAD_HOST = "load-host"
     WARMUP = "warmup"
     COOLDOWN = "cooldown"
+    MEMORY_LIMIT = "memory-limit"
     ACTIONS = "actions"
     UNTIL_CLEAR = "until-clear"
     SECRETS = "secrets"

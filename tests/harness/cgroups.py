@@ -28,7 +28,7 @@ def fill(cgroup, without=()):
 
 
 def stand_in(patch, mount, *, inside="/unit", marked=True, sharers=(), without=()):
-    """Make `mount` this process's /sys/fs/cgroup. A removed cgroup is kept in `removed` beside it."""
+    """Make `mount` this process's /sys/fs/cgroup. What is removed is kept in ../removed."""
     from tracefleet_worker.host.engine.process import cgroups
     from tracefleet_worker.host.engine.system import procfs
 
@@ -54,7 +54,9 @@ def stand_in(patch, mount, *, inside="/unit", marked=True, sharers=(), without=(
         rmdir(path)
 
     patch(cgroups, "MOUNT", mount)
-    patch(procfs, "read", lambda path: f"0::{inside}" if path == "/proc/self/cgroup" else read(path))
+    patch(
+        procfs, "read", lambda path: f"0::{inside}" if path == "/proc/self/cgroup" else read(path)
+    )
     patch(Path, "mkdir", make)
     patch(Path, "rmdir", remove)
     if marked:

@@ -85,7 +85,8 @@ def test_each_program_starts_in_its_own_cgroup_and_the_workloads_is_limited_and_
     found = {name: metric["value"] for name, metric in run["metrics"].items()}
     assert (found["user_time"], found["system_time"]) == (7.5, 0.25)
     assert (found["peak_memory"], run["record"]["contained"]) == (123456789, True)
-    assert found["max_rss"] > 0 and run["record"]["load"]["usage"] is None
+    assert found["max_rss"] > 0
+    assert run["record"]["load"]["usage"] is None
     limits = ("memory.max", "memory.swap.max", "memory.oom.group")
     assert [(cgroup / "workload" / name).read_text() for name in limits] == ["67108864", "0", "1"]
     assert (cgroup / "load/memory.max").read_text() == "max\n"
@@ -127,10 +128,12 @@ def test_the_cgroup_of_a_killed_engine_is_killed_and_removed(bench, both):
 
 def test_with_no_cgroup_a_run_goes_on_as_before_and_memory_is_refused(bench):
     run = bench.experiment(bench.template("true"))
-    assert not run["record"]["contained"] and "peak_memory" not in run["metrics"]
+    assert not run["record"]["contained"]
+    assert "peak_memory" not in run["metrics"]
     limited = bench.template("true", workload={"memory": "64MiB"})
     said = bench.run("experiment", "run", limited, status=2).stderr
-    assert "memory: this host cannot enforce it" in said and "Delegate=yes" in said
+    assert "memory: this host cannot enforce it" in said
+    assert "Delegate=yes" in said
 
 
 @pytest.mark.parametrize(

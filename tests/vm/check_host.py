@@ -92,7 +92,8 @@ def test_cpu_time_and_peak_memory_include_daemons(lab):
     assert verdict.good, verdict.reason
     found = values(verdict)
     assert 2 <= found["user_time"] + found["system_time"] <= found["wall_time"]
-    assert found["max_rss"] < 20 * MIB and 200 * MIB < found["peak_memory"] < 300 * MIB
+    assert found["max_rss"] < 20 * MIB
+    assert 200 * MIB < found["peak_memory"] < 300 * MIB
     assert not lab.leftovers()
 
 
@@ -102,7 +103,8 @@ def test_the_load_and_prepare_steps_are_neither_counted_nor_limited(lab):
     verdict, _ = lab.job("echo up; exec sleep 1000", workload, prepare=[heavy], load=heavy)
     assert verdict.good, verdict.reason
     found = values(verdict)
-    assert found["user_time"] + found["system_time"] < 2 and found["peak_memory"] < 50 * MIB
+    assert found["user_time"] + found["system_time"] < 2
+    assert found["peak_memory"] < 50 * MIB
 
 
 def test_a_daemon_that_ignores_sigterm_and_keeps_changing_its_pid_is_ended(lab):
@@ -202,8 +204,7 @@ def test_the_parsers_and_the_controllers_units_take_over(lab):
     for role in ("parser", "controller"):
         lab.write_settings(f"{role}.env")
         for command in image.documented(4)[-2:]:
-            command = command.replace(UNIT, f"tracefleet-{role}")
-            lab.guest.sh(f"cd {image.CLONE}; {command}")
+            lab.guest.sh(f"cd {image.CLONE}; " + command.replace(UNIT, f"tracefleet-{role}"))
         lab.wait_until_ready(f"tracefleet-{role}")
     verdict, _ = lab.job(BUSY, stages=WHOLE_RUN)
     assert verdict.good, verdict.reason

@@ -25,7 +25,9 @@ CONTROLS = {
     "knob": {"kind": "file", "path": KNOB, "persistent": True},
 }
 # Says that it runs, waits while /run/hold exists, and then leaves a line as proof of its end.
-_HELD = 'touch /dev/shm/held; while [ -e /run/hold ]; do sleep 1; done; echo $TRACEFLEET_RUN >> "$1"'
+_HELD = (
+    'touch /dev/shm/held; while [ -e /run/hold ]; do sleep 1; done; echo $TRACEFLEET_RUN >> "$1"'
+)
 FINISHED = "/home/bench/finished"
 
 

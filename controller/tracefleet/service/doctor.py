@@ -13,6 +13,7 @@ from tracefleet_shared import __version__
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.queue.connection import Connection, LedgerError
 from tracefleet_shared.queue.rows import HostRow
+from tracefleet_shared.spec.plan import CGROUP, CGROUP_MEMORY
 from tracefleet_shared.store import Store
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ def _workers(connections: Connections) -> Iterator[Check]:
         risk = f"on {', '.join(exposed)} jobs run as the worker's user, and can read the lab's keys"
         yield Check("run_as", "warn", f"{risk}; only a separate run_as user hides them")
     yield from _signatures(connections, living)
+    if living:
+        yield _containment(living)
     for host in hosts:
         if host.state in ("silent", "blocked", "drained"):
             yield Check(f"host {host.name}", "warn", host.detail)
@@ -115,6 +118,20 @@ def _signatures(connections: Connections, hosts: list[HostRow]) -> Iterator[Chec
         lax = ", ".join(host.name for host in hosts if not host.advert.signs)
         risk = f"runs are not signed on {lax}; set signing_key there"
         yield _check("signed runs", not lax, "every host signs its runs", risk, "warn")
+
+
+def _containment(hosts: list[HostRow]) -> Check:
+    """How each host holds a run's processes together. Either way is sound."""
+    ways: dict[tuple[str, str], list[str]] = {}
+    for host in hosts:
+        offers, why = host.advert.offers, f" ({host.advert.cgroup_problem or 'an older release'})"
+        if CGROUP_MEMORY in offers:
+            way = "a cgroup for each run", ""
+        else:
+            way = f"{'a cgroup but' if CGROUP in offers else 'no cgroup and'} no `memory`", why
+        ways.setdefault(way, []).append(host.name)
+    said = (f"{way} on {', '.join(names)}{why}" for (way, why), names in sorted(ways.items()))
+    return Check("containment", "ok", "; ".join(said))
 
 
 def _store(connections: Connections) -> Iterator[Check]:

@@ -66,6 +66,7 @@ class Cause(StrEnum):
     FILLED_DISK = "filled_disk"
     OUTPUT_TOO_LARGE = "output_too_large"
     RUN_DAMAGED = "run_damaged"
+    OUT_OF_MEMORY = "out_of_memory"
 
 
 # A job that ends with one of these is tried again. Any other cause is the job's own result.
@@ -92,6 +93,8 @@ class Usage(Part):
     max_rss: Annotated[int, Field(ge=0, lt=1 << 63)]
     page_faults: int
     context_switches: int
+    # In bytes, of its cgroup: all of its processes at once, with their page cache.
+    peak_memory: Annotated[int, Field(ge=0, lt=1 << 63)] | None = None
 
 
 class Process(Part):
@@ -260,6 +263,8 @@ class RunRecord(Document):
     plan: Plan
     # A simulated tool or control took part.
     simulated: bool = False
+    # It had a cgroup of its own, so the workload's CPU times include its daemons.
+    contained: bool = False
     started: datetime
     started_ns: int
     ended: datetime | None = None

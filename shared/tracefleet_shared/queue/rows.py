@@ -105,6 +105,8 @@ class Advert(Part):
     # It has `operators`, and it has a `signing_key`.
     checks_operators: bool = False
     signs: bool = False
+    # Why it does not offer `cgroup` or `cgroup:memory`.
+    cgroup_problem: str | None = None
     simulated: bool = False
     # Where a load on another host reaches this one.
     address: str | None = None

@@ -28,13 +28,15 @@ from tracefleet_shared.spec.syntax.fields import (
     Title,
     Word,
 )
-from tracefleet_shared.spec.syntax.units import Duration, seconds
+from tracefleet_shared.spec.syntax.units import Duration, seconds, size
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 # A need that begins with OF_LOAD is one of the load's host, and LOAD_HOST asks for such a host.
 OF_LOAD, LOAD_HOST = "load:", "load:host"
 # What a host offers if its file gives it an address.
 ADDRESS = "address"
+# What a host offers if it gives each run a cgroup, and if it can limit that cgroup's memory.
+CGROUP, CGROUP_MEMORY = "cgroup", "cgroup:memory"
 
 
 class Input(Spec):
@@ -117,6 +119,17 @@ class Load(Announced):
     hosts: LoadHosts | None = added(Feature.LOAD_HOST, None)
 
 
+def _memory_limit(value: object) -> int:
+    if not 1 << 20 <= (amount := size(value)) <= 1 << 50:
+        raise ValueError(f"{value!r} must be at least 1 MiB and at most 1024 TiB, as in 8GiB")
+    return amount
+
+
+MemoryLimit = Annotated[
+    int, BeforeValidator(_memory_limit), WithJsonSchema({"type": ["number", "string"]})
+]
+
+
 class Workload(Announced):
     until: Literal["exit", "stages", "load"] = "exit"
     lease: Literal["workload", "stages"] = "workload"
@@ -125,6 +138,8 @@ class Workload(Announced):
     # Programs that the workload starts, for preflight to look for.
     requires: list[Word] = []
     early_exit_hint: str = ""
+    # In bytes, for it and all that it starts.
+    memory: MemoryLimit | None = added(Feature.MEMORY_LIMIT, None)
 
 
 _COLLECTORS_OF = {
@@ -328,6 +343,8 @@ class Plan(Experiment):
     def needs(self) -> frozenset[str]:
         """What a host must offer to run this plan; see `HostConfig.offers`."""
         needs = {f"control:{name}" for name in self.controls}
+        if self.workload.memory:
+            needs.add(CGROUP_MEMORY)
         if self.analysis.subject and self.workload.env.get("PTO_SYNC_LAUNCH", "auto") != "auto":
             needs |= features.as_needs([Feature.PTO_LAUNCH])
         if self.load and self.load.hosts:

@@ -54,13 +54,14 @@ def _advert(host: Host) -> Advert:
     offers = config.offers | {offer for offer, problem in kinds if not problem}
     return Advert(
         tags=config.tags,
-        offers=offers | features.as_needs(features.Feature),
+        offers=offers | host.cgroups.offers | features.as_needs(features.Feature),
         versions=host_versions(),
         hostname=socket.gethostname(),
         cpu=host_facts().cpu,
         separate_user=workload_user(config).separate,
         checks_operators=bool(config.operators),
         signs=bool(config.signing_key),
+        cgroup_problem=host.cgroups.memory_problem,
         simulated=config.simulate is not None,
         address=config.reached_at,
         window=_identity_of(host.state.window.path),

@@ -12,6 +12,7 @@ from tracefleet_worker.host.engine.ending import finish, outcome_of
 from tracefleet_worker.host.engine.failure import PreflightError
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.preflight import Cleared
+from tracefleet_worker.host.engine.process.containment import Containment
 from tracefleet_worker.host.engine.recovery.journal import Journal, Opening
 from tracefleet_worker.host.engine.recovery.replay import BOTH_DIED, recover
 from tracefleet_worker.host.engine.request import Request
@@ -57,6 +58,7 @@ def run_directory(host: Host, request: Request, cleared: Cleared) -> Iterator[Ru
 def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
     started, plan = datetime.now(UTC), request.plan
     name = f"{started:%Y%m%dT%H%M%S}.{started.microsecond // 1000:03}Z-{request.run[-8:]}"
+    cgroup = host.cgroups.for_run(request.run)
     record = RunRecord(
         run=request.run,
         host=host.config.name,
@@ -70,6 +72,7 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
         plan_digest=plan.digest,
         plan=plan,
         simulated=cleared.simulated,
+        contained=cgroup is not None,
         started=started,
         started_ns=procfs.now_ns(),
         # Placeholder outcome: it stays only if the engine and the guardian both die.
@@ -83,13 +86,18 @@ def _plan_run(host: Host, request: Request, cleared: Cleared) -> Run:
     work, rooms = state.work / request.run, (Room.of(state.runs), Room.of(state.work))
     if any(step.cache for step in plan.prepare) and not os.path.lexists(state.cached_work):
         work = state.cached_work
-    return Run(host, request, cleared, path, work, record, Journal(state.journal), rooms)
+    journal, containment = Journal(state.journal), Containment(cgroup) if cgroup else None
+    return Run(host, request, cleared, path, work, record, journal, rooms, containment)
 
 
 def _create(run: Run) -> None:
     state = run.host.state
     opening = Opening(
-        boot_id=procfs.boot_id(), mark=run.host.mark, run_dir=run.path, work_dir=run.work
+        boot_id=procfs.boot_id(),
+        mark=run.host.mark,
+        run_dir=run.path,
+        work_dir=run.work,
+        cgroup=run.containment.cgroup.path if run.containment else None,
     )
     try:
         with ExitStack() as undo:
@@ -100,6 +108,9 @@ def _create(run: Run) -> None:
             run.request.on_directory(run.path)
             run.journal.begin(opening)
             undo.callback(run.journal.end)
+            if run.containment:
+                undo.callback(run.containment.cgroup.remove)
+                run.containment.create()
             for folder, mode in ((run.path, 0o755), (run.work, 0o700)):
                 folder.mkdir()
                 undo.callback(remove_tree, folder)

@@ -44,6 +44,8 @@ def finish(run: Run, error: Exception | None) -> None:
     record.outcome, record.ended = _outcome(run, error), datetime.now(UTC)
     if run.survivors:
         run.unrestored.append(f"the processes {run.survivors} would not die")
+    elif run.containment and not run.containment.cgroup.remove():
+        run.unrestored.append(f"the processes in {run.containment.cgroup.path} would not die")
     if faults := "; ".join(run.unrestored):
         quarantine.impose(host.state, faults)
         if record.outcome.capture == "succeeded":
@@ -64,6 +66,8 @@ def finish(run: Run, error: Exception | None) -> None:
 
 def _outcome(run: Run, error: Exception | None) -> Outcome:
     stopped = isinstance(error, RunEnded) and error.outcome.capture != "failed"
+    if not stopped and run.containment and (starved := run.containment.out_of_memory()):
+        return starved.outcome
     if not stopped and (what := _damage(run, error)):
         return RunEnded(Cause.RUN_DAMAGED, f"the job removed or replaced {what}").outcome
     return outcome_of(error) if error else Outcome(capture="succeeded")

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from tracefleet_shared.spec.host import HostConfig
+from tracefleet_worker.host.engine.process.cgroups import Delegation
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.process.signals import Signals
 from tracefleet_worker.host.engine.system.state import State
@@ -55,3 +56,4 @@ class Host:
     guardian: GuardianLink
     # Inherited by every process that this engine starts; see `tree.mark_descendants`.
     mark: int | None
+    cgroups: Delegation

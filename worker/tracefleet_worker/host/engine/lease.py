@@ -29,11 +29,11 @@ def machine(run: Run) -> Iterator[None]:
 @contextmanager
 def measured_window(run: Run, who: Holder) -> Iterator[None]:
     with _lease(run, who), _controls(run):
-        before = Reading.take(run.host.loop)
+        before = Reading.take(run.host.loop, run.host.cgroups.home)
         try:
             yield
         finally:
-            run.record.noise = Reading.take(run.host.loop).since(before)
+            run.record.noise = Reading.take(run.host.loop, run.host.cgroups.home).since(before)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from tracefleet_shared.spec.syntax.units import show_size
 from tracefleet_worker.host.engine import controls
 from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
 from tracefleet_worker.host.engine.process.binding import bound_as
+from tracefleet_worker.host.engine.process.cgroups import Delegation
 from tracefleet_worker.host.engine.secrets.reading import read_secret
 from tracefleet_worker.host.engine.system import perf_probe
 from tracefleet_worker.host.engine.system.disk import Room
@@ -31,6 +32,7 @@ from tracefleet_worker.host.engine.system.environment import (
     workload_environment,
     workload_user,
 )
+from tracefleet_worker.host.engine.system.facts import host_facts
 from tracefleet_worker.host.engine.system.state import State
 
 _STATE_BYTES = 1 << 20
@@ -62,7 +64,9 @@ class Cleared:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 
-def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -> Cleared:
+def preflight(
+    config: HostConfig, state: State, cgroups: Delegation, plan: Plan, role: Role | None
+) -> Cleared:
     """`role` is this host's in a job on two hosts."""
     _check_role(config, plan, role)
     user = workload_user(config)
@@ -78,6 +82,8 @@ def preflight(config: HostConfig, state: State, plan: Plan, role: Role | None) -
     secrets = {name: read_secret(config, name) for name in sorted(known)}
     if role == "load":
         return Cleared(user, {}, {}, simulated=False, secrets=secrets)
+    if plan.workload.memory:
+        _check_memory(plan.workload.memory, cgroups)
     for name, word in plan.controls.items():
         controls.expected(config, name, word)
         try:
@@ -111,6 +117,17 @@ def disk_problem(config: HostConfig, state: State, extra: int = 0) -> str | None
             continue
         return f"the disk of {room.path} has {lack}; free some, or lower min_free_disk"
     return None
+
+
+def _check_memory(limit: int, cgroups: Delegation) -> None:
+    if problem := cgroups.memory_problem:
+        raise UnfitError(
+            f"memory: this host cannot enforce it, as {problem}; a run by hand needs cgroup v2 "
+            "and `systemd-run --scope -p Delegate=yes experiment run ...`"
+        )
+    # The workload would run under a lower limit than the one that its plan states.
+    if limit > (present := host_facts().memory_bytes):
+        raise UnfitError(f"memory: is {show_size(limit)}; this host has only {show_size(present)}")
 
 
 def _check_role(config: HostConfig, plan: Plan, role: Role | None) -> None:

@@ -20,12 +20,13 @@ from cachetools import LRUCache
 from tracefleet_shared.deadline import Deadline
 from tracefleet_shared.evidence.record import Cause, Process, Usage
 from tracefleet_shared.evidence.seal import hash_while
-from tracefleet_shared.spec.plan import Announced, Command
+from tracefleet_shared.spec.plan import Announced, Command, Workload
 from tracefleet_shared.spec.syntax import placeholders
 from tracefleet_shared.spec.syntax.units import show_seconds, show_size
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.process.binding import bound_as
+from tracefleet_worker.host.engine.process.containment import Account
 from tracefleet_worker.host.engine.process.launcher import Held, Launch
 from tracefleet_worker.host.engine.process.output import CappedLog, MarkerSearch
 from tracefleet_worker.host.engine.run_state import Run
@@ -81,7 +82,8 @@ class Program:
     def __init__(self, run: Run, role: str, command: Command, log_name: str) -> None:
         self._run, self._command, self._log_name = run, command, log_name
         self.role, self.started = role, False
-        self._held: Held | None = None
+        self._timed = False
+        self._account: Account | None = None
         values = run.values
         self._argv = [placeholders.fill(word, values) for word in command.argv]
         self.env = workload_environment(run.host.config, run.cleared.user)
@@ -142,6 +144,11 @@ class Program:
 
     def start(self, log: CappedLog) -> Process:
         """Start it at once. To measure it, use `hold` instead."""
+        if self._run.containment:
+            # It must be in its cgroup before it can start a child.
+            with self.hold(log, timed=False):
+                pass
+            return self.record
         with self._terminal_for(log) as launch, self._starting(), bound_as(self._command):
             started = now_ns()
             self._child = launch.directly(self._run.host.loop)
@@ -149,17 +156,23 @@ class Program:
         return self._follow(started)
 
     @contextmanager
-    def hold(self, log: CappedLog) -> Iterator[None]:
+    def hold(self, log: CappedLog, *, timed: bool = True) -> Iterator[None]:
         """Make its process, so that it has a pid. Leaving the block runs the program."""
+        self._timed = timed
         with self._terminal_for(log) as launch:
             with self._starting(), bound_as(self._command):
-                self._held = Held(self._run.host.loop, launch)
-            with closing(self._held):
-                self._child = self._held.child
+                held = Held(self._run.host.loop, launch, timed=timed)
+            with closing(held):
+                self._child = held.child
                 self._note_launch()
+                if containment := self._run.containment:
+                    memory = self._command.memory if isinstance(self._command, Workload) else None
+                    self._account = containment.admit(self.pid, self.role, memory)
                 yield
+                if self._account:
+                    self._account.open()
                 with self._starting():
-                    started = self._held.release()
+                    started = held.release()
         self._follow(started)
 
     @contextmanager
@@ -235,6 +248,8 @@ class Program:
 
     def ended(self) -> bool:
         if self.record.ended_ns is None and self._child.returncode is not None:
+            if self._account:
+                self._account.close()
             self._drain()
             self.record.ended_ns = self._child.exited_ns
             self.record.exit_status = self._child.returncode
@@ -246,8 +261,9 @@ class Program:
         self.record.stopped = self.record.stopped or not self.ended()
 
     def _close(self) -> None:
-        if self.ended() and self._held:
-            self.record.usage = self.usage()
+        if self.ended() and self._timed:
+            used = self.usage()
+            self.record.usage = self._account.added_to(used) if self._account else used
         self._drain()
         self._stop_reading()
         self.record.dropped_bytes = self._log.dropped

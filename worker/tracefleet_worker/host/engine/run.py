@@ -33,7 +33,8 @@ def execute(host: Host, request: Request, who: Holder) -> Run:
     with holder.announced(host.state.run_holder, who), ExitStack() as outside_windows:
         outside_windows.enter_context(host.state.window.closed(host.loop.lock))
         sweep(host.state, host.loop.check)
-        cleared = preflight(host.config, host.state, plan, partner.role if partner else None)
+        role = partner.role if partner else None
+        cleared = preflight(host.config, host.state, host.cgroups, plan, role)
         with (
             run_directory(host, request, cleared) as run,
             together(run, partner) if partner else nullcontext(),

@@ -12,6 +12,7 @@ from tracefleet_shared.spec.syntax.placeholders import WORKLOAD_ADDRESS
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.preflight import Cleared
 from tracefleet_worker.host.engine.process import tree
+from tracefleet_worker.host.engine.process.containment import Containment
 from tracefleet_worker.host.engine.recovery.journal import Entry, Journal
 from tracefleet_worker.host.engine.request import Request
 from tracefleet_worker.host.engine.sealing import sealer
@@ -36,6 +37,8 @@ class Run:
     journal: Journal
     # What was free at the start, for the run's folder and for its work folder.
     rooms: tuple[Room, Room]
+    # None where no cgroup was delegated.
+    containment: Containment | None
     # The disk that was full when the run ended, and "space" or "inodes".
     used_up: tuple[Room, str] | None = None
     # Logs that the job removed or replaced while they were being written.
@@ -86,4 +89,5 @@ class Run:
             if not self.used_up and (kind := room.used_up()):
                 self.used_up = room, kind
         if not self.survivors:
-            self.survivors = tree.end_tree(self.host.loop, _GRACE)
+            cgroup = self.containment.cgroup if self.containment else None
+            self.survivors = tree.end_tree(self.host.loop, _GRACE, cgroup)

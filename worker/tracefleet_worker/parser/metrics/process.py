@@ -16,6 +16,7 @@ def read(evidence: Evidence) -> Iterator[Reading]:
             ("user_time", usage.user_time, "s"),
             ("system_time", usage.system_time, "s"),
             ("max_rss", usage.max_rss, "bytes"),
+            ("peak_memory", usage.peak_memory, "bytes"),
         ]
     for name, value, unit in found:
         yield Reading(name, value, unit, controlled=evidence.is_controlled, automatic=True)

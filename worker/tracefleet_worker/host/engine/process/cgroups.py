@@ -145,7 +145,7 @@ def take_over() -> Delegation:
         worker.admit(os.getpid())
         home.pass_memory_on()
     except OSError as error:
-        problem = f"its cgroup, {home.path}, cannot be changed: {error.strerror}"
+        problem = f"the cgroup {home.path} cannot be changed: {error.strerror}"
         return Delegation(home, problem, problem)
     return Delegation(home, None, _memory_problem(worker))
 
@@ -155,10 +155,10 @@ def _not_ours(home: Cgroup) -> str | None:
         return f"{MOUNT} is not cgroup v2"
     # The top of a container bears the mark too, but it was delegated to the container's engine.
     if home.path == MOUNT or not any(_is_marked(home.path, mark) for mark in _MARKS):
-        return "it was not started by a systemd unit with Delegate=yes"
+        return "tracefleet was not started by a systemd unit with Delegate=yes"
     # As under a CI runner or a terminal that has a delegated unit.
     if home.pids() != [os.getpid()]:
-        return "it shares its cgroup with other processes"
+        return "tracefleet shares its cgroup with other processes"
     if not home.has("cgroup.kill"):
         return "Linux is older than 5.14"
     return None
@@ -173,7 +173,7 @@ def _is_marked(path: Path, mark: str) -> bool:
 
 def _memory_problem(sample: Cgroup) -> str | None:
     if not sample.has("memory.max"):
-        return "its cgroup lacks the memory controller"
+        return "the unit's cgroup lacks the memory controller"
     # The first line is a heading.
     if not sample.has("memory.swap.max") and "\n" in (procfs.read("/proc/swaps") or ""):
         return "swap is on, and the kernel does not account for it"

@@ -65,7 +65,7 @@ class Launch:
 class Held:
     """A process that has the program's user, session and binding, and waits for `release`."""
 
-    def __init__(self, loop: Loop, launch: Launch) -> None:
+    def __init__(self, loop: Loop, launch: Launch, *, timed: bool) -> None:
         self._loop, self._launch = loop, launch
         self._line, theirs = socket.socketpair()
         try:
@@ -83,7 +83,7 @@ class Held:
         except OSError:
             self.close()
             raise
-        self.child = loop.adopt(int(pid))
+        self.child = loop.adopt(int(pid), timed=timed)
 
     def release(self) -> int:
         """Let it exec, and return the time at which it was told to. Raises as exec would."""

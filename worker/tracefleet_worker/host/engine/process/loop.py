@@ -75,9 +75,11 @@ class Loop:
         self.children[popen.pid] = child = Child(popen.pid, popen)
         return child
 
-    def adopt(self, pid: int) -> Child:
-        """Follow an orphan that leads a session. Its exit is timed even while the loop is busy."""
-        self.children[pid] = self._timed = child = Child(pid)
+    def adopt(self, pid: int, *, timed: bool) -> Child:
+        """Follow an orphan that leads a session. A `timed` one's exit is noted even while busy."""
+        self.children[pid] = child = Child(pid)
+        if timed:
+            self._timed = child
         return child
 
     def _on_child(self, *_: object) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tracefleet_shared.evidence.record import Noise
 from tracefleet_worker.host.engine.process import tree
+from tracefleet_worker.host.engine.process.cgroups import Cgroup
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.system import procfs
 from tracefleet_worker.host.engine.system.facts import sysfs_files
@@ -25,7 +26,7 @@ class Reading:
     wakeups: int
 
     @classmethod
-    def take(cls, loop: Loop) -> "Reading":
+    def take(cls, loop: Loop, cgroup: Cgroup) -> "Reading":
         below = tree.processes() if loop.reap() else []
         living = sum(found.cpu_ticks for pid in below if (found := procfs.stat(pid)))
         reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -34,9 +35,6 @@ class Reading:
         user, nice, system, _, _, irq, softirq, steal = (ticks + [0] * 8)[:8]
         swaps = re.findall(r"\npswp(?:in|out) (\d+)", procfs.read("/proc/vmstat") or "")
         throttles = sysfs_files("cpu/cpu[0-9]*/thermal_throttle/core_throttle_count")
-        group = re.search(r"^0::(.*)", procfs.read("/proc/self/cgroup") or "", re.MULTILINE)
-        usage = procfs.read(f"/sys/fs/cgroup{group[1] if group else ''}/cpu.stat")
-        held_back = re.search(r"throttled_usec (\d+)", usage or "")
         return cls(
             at_ns=procfs.now_ns(),
             busy=(user + nice + system + irq + softirq) * procfs.TICK,
@@ -44,7 +42,7 @@ class Reading:
             tree=living * procfs.TICK + reaped.ru_utime + reaped.ru_stime,
             swapped=sum(map(int, swaps)),
             thermal=sum(int(procfs.read(path) or 0) for path in throttles) if throttles else None,
-            cgroup=int(held_back[1]) / 1e6 if held_back else None,
+            cgroup=cgroup.throttled(),
             harness=own.ru_utime + own.ru_stime,
             wakeups=own.ru_nvcsw,
         )

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 
 from tracefleet_shared.deadline import Deadline
+from tracefleet_worker.host.engine.process.cgroups import Cgroup
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.system import procfs
 
@@ -77,7 +78,7 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def end_tree(loop: Loop, grace: float) -> list[int]:
+def end_tree(loop: Loop, grace: float, cgroup: Cgroup | None = None) -> list[int]:
     """End every descendant of this subreaper, and return those that would not die."""
 
     def empty() -> bool:
@@ -89,6 +90,8 @@ def end_tree(loop: Loop, grace: float) -> list[int]:
         send(found := processes(), signal.SIGTERM)
         send(found, signal.SIGCONT)
         loop.settle(empty, grace)
+    if cgroup:
+        cgroup.kill()
     deadline = Deadline(_PATIENCE)
     while not empty() and not deadline.passed():
         send(processes(), signal.SIGKILL)

@@ -24,6 +24,7 @@ from tracefleet_worker.flock import lock_file, try_lock
 from tracefleet_worker.host.engine.failure import RunEnded
 from tracefleet_worker.host.engine.host import GuardianLink, Host
 from tracefleet_worker.host.engine.process import tree
+from tracefleet_worker.host.engine.process.cgroups import Delegation, take_over
 from tracefleet_worker.host.engine.process.loop import Loop
 from tracefleet_worker.host.engine.process.signals import (
     GUARDIAN_DIED,
@@ -50,8 +51,9 @@ def guard(config: HostConfig, body: Body, *, restart: bool = False, terminal: bo
     state = State(config)
     state.create()
     tree.adopt_orphans()
+    cgroups = take_over()
     while True:
-        guardian = _Guardian(config, state)
+        guardian = _Guardian(config, state, cgroups)
         status = guardian.watch(body, terminal)
         died = status < 0 or (status == _CRASHED and not terminal)
         if died and restart:
@@ -65,8 +67,8 @@ def guard(config: HostConfig, body: Body, *, restart: bool = False, terminal: bo
 
 
 class _Guardian:
-    def __init__(self, config: HostConfig, state: State) -> None:
-        self._config, self._state = config, state
+    def __init__(self, config: HostConfig, state: State, cgroups: Delegation) -> None:
+        self._config, self._state, self._cgroups = config, state, cgroups
         self._held: dict[str, int] = {}
         self._lease = (math.inf, 0.0)
         self._asked = self._killed = False
@@ -80,7 +82,7 @@ class _Guardian:
         parent = os.getpid()
         if not (engine := os.fork()):
             self._line.close()
-            _be_engine(self._config, self._state, theirs, parent, body, terminal)
+            _be_engine(self._config, self._state, self._cgroups, theirs, parent, body, terminal)
         theirs.close()
         self._engine: int | None = engine
         loop = Loop()
@@ -94,6 +96,7 @@ class _Guardian:
         self._serve()
         self._engine = None
         status = os.waitstatus_to_exitcode(os.waitpid(engine, 0)[1])
+        self._cgroups.kill_runs()
         # A command under trace-run may be a run of its own, which restores when it is asked to.
         tree.end_tree(loop, grace=1.0 if terminal else 0)
         self._recover(status)
@@ -179,14 +182,21 @@ def _signal_name(number: int) -> str:
 
 
 def _be_engine(
-    config: HostConfig, state: State, line: socket.socket, parent: int, body: Body, terminal: bool
+    config: HostConfig,
+    state: State,
+    cgroups: Delegation,
+    line: socket.socket,
+    parent: int,
+    body: Body,
+    terminal: bool,
 ) -> NoReturn:
     status = _CRASHED
     try:
         if not terminal:
             os.setsid()
         tree.adopt_orphans()
-        host = Host(config, state, Loop(), Signals(), GuardianLink(line), tree.mark_descendants())
+        mark = tree.mark_descendants()
+        host = Host(config, state, Loop(), Signals(), GuardianLink(line), mark, cgroups)
         tree.signal_on_parent_death(GUARDIAN_DIED)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         if os.getppid() == parent:

@@ -18,6 +18,7 @@ class Opening(Part):
     mark: int | None
     run_dir: Path
     work_dir: Path
+    cgroup: Path | None = None
 
 
 class Entry(Document):

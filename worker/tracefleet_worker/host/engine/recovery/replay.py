@@ -24,6 +24,7 @@ from tracefleet_worker.commands import run_command
 from tracefleet_worker.host.engine import controls
 from tracefleet_worker.host.engine.failure import UnrecoveredError
 from tracefleet_worker.host.engine.process import tree
+from tracefleet_worker.host.engine.process.cgroups import Cgroup
 from tracefleet_worker.host.engine.recovery import journal, quarantine
 from tracefleet_worker.host.engine.recovery.journal import Entry, Journal, Opening, Undo
 from tracefleet_worker.host.engine.sealing import sealer
@@ -80,6 +81,8 @@ def _replay(
 ) -> Path | None:
     same_boot = opening.boot_id == procfs.boot_id()
     faults = []
+    if same_boot and opening.cgroup and not Cgroup(opening.cgroup).remove():
+        faults.append(f"the processes in {opening.cgroup} would not die")
     if same_boot and (left := tree.end_orphans(opening.mark, undo.started)):
         faults.append(f"the processes {left} of an earlier run would not die")
     records = undo.restored or [baseline.record for baseline in undo.baselines]

@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c r
 # A lab is several processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint wheel-check compose-check chaos bench lock
+.PHONY: install demo test lint wheel-check compose-check vm-check chaos bench lock
 
 install: $(VENV)/.installed
 
@@ -34,6 +34,10 @@ wheel-check: $(VENV)/.installed-dev
 # The real containers, through work and faults. Needs a Docker engine.
 compose-check: $(VENV)/.installed-dev
 	$(BIN)/pytest -v -s -x --durations=3 tests/compose/check_lab.py $(ARGS)
+
+# A host on a real kernel under systemd, through a power cut. Needs root on Debian, and QEMU.
+vm-check: $(VENV)/.installed-dev
+	$(BIN)/pytest -v -s --durations=3 tests/vm/check_host.py $(ARGS)
 
 chaos: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.harness.chaos $(ARGS)

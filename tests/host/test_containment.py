@@ -30,8 +30,8 @@ def contained(bench, template, status=0):
     ("setting", "reason"),
     [
         ({"without": ["cgroup.controllers"]}, "is not cgroup v2"),
-        ({"marked": False}, "Delegate=yes"),
-        ({"inside": "/"}, "Delegate=yes"),
+        ({"marked": False}, "Delegate=memory"),
+        ({"inside": "/"}, "Delegate=memory"),
         ({"sharers": [1]}, "shares its cgroup"),
         ({"without": ["cgroup.kill"]}, "older than 5.14"),
     ],
@@ -86,6 +86,7 @@ def test_each_program_starts_in_its_own_cgroup_and_the_workloads_is_limited_and_
     assert (found["user_time"], found["system_time"]) == (7.5, 0.25)
     assert (found["peak_memory"], run["record"]["contained"]) == (123456789, True)
     assert found["max_rss"] > 0
+    assert run["environment"]["containment"] == "cgroup"
     assert run["record"]["load"]["usage"] is None
     limits = ("memory.max", "memory.swap.max", "memory.oom.group")
     assert [(cgroup / "workload" / name).read_text() for name in limits] == ["67108864", "0", "1"]
@@ -128,12 +129,12 @@ def test_the_cgroup_of_a_killed_engine_is_killed_and_removed(bench, both):
 
 def test_with_no_cgroup_a_run_goes_on_as_before_and_memory_is_refused(bench):
     run = bench.experiment(bench.template("true"))
-    assert not run["record"]["contained"]
+    assert (run["record"]["contained"], run["environment"]["containment"]) == (False, "none")
     assert "peak_memory" not in run["metrics"]
     limited = bench.template("true", workload={"memory": "64MiB"})
     said = bench.run("experiment", "run", limited, status=2).stderr
     assert "memory: this host cannot enforce it" in said
-    assert "Delegate=yes" in said
+    assert "Delegate=memory" in said
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,6 @@ def test_a_job_with_memory_waits_for_a_host_that_enforces_it_and_doctor_says_whi
 
     fleet.host("boxed", program=delegated(fleet.folder / "cgroup", "tracefleet-worker"))
     assert {(v.host, v.good) for v in fleet.ready().verdicts(batch)} == {("boxed", True)}
-    said = {c.name: c.detail for c in fleet.api.doctor() if c.name.startswith("containment")}
+    said = {c["name"]: c["detail"] for c in fleet.json("tracefleet", "doctor", status=None)}
     assert "a cgroup for each run on boxed; " in said["containment"]
     assert "no cgroup and no `memory` on plain (" in said["containment"]

@@ -29,7 +29,8 @@ def test_trivial_run_is_usable_and_fully_described(echo):
     assert verdict.good
     assert list(gates(verdict, "pass")) == ["lease_held"]
     assert (verdict.job, verdict.repeat, verdict.attempt) == ("0123456789ab.7", 2, 3)
-    assert verdict.environment == {"kernel": "6.1", "cpu": "Test CPU", "binary": "ab"}
+    known = {"kernel": "6.1", "cpu": "Test CPU", "containment": "none", "binary": "ab"}
+    assert verdict.environment == known
     assert verdict.seal == echo.seal
     assert {"engine", "parser"} <= set(verdict.versions)
 

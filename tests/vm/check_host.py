@@ -45,10 +45,15 @@ def assert_finished_once(lab, batch):
 
 
 def test_jobs_run_as_their_own_user_in_their_own_cgroup(lab):
-    said = {check.name: check for check in lab.api.doctor()}
-    assert said["containment"].detail == "a cgroup for each run on guest"
+    said = {check["name"]: check["detail"] for check in lab.json("tracefleet", "doctor")}
+    assert said["containment"] == "a cgroup for each run on guest"
     assert "run_as" not in said
-    verdict, _ = lab.job("id -un; cat /proc/self/cgroup; [ ! -r /etc/tracefleet/lab.env ]")
+    assert lab.guest.sh(f"cat {CGROUP}/cgroup.subtree_control") == "memory"
+    script = """
+        set -e; id -un; cat /proc/self/cgroup; [ ! -r /etc/tracefleet/lab.env ]
+        [ -z "$(find /sys/fs/cgroup/system.slice -writable)" ]
+    """
+    verdict, _ = lab.job(script)
     assert verdict.good, verdict.reason
     cgroup = f"0::/system.slice/{UNIT}.service/run-{verdict.run}/workload"
     assert lab.output(verdict).split() == ["bench", cgroup]
@@ -137,7 +142,7 @@ def test_a_kill_at_the_units_own_limit_is_named_too(lab):
 @pytest.mark.parametrize(
     "prefix",
     [
-        "systemd-run --quiet --scope -p Delegate=yes",
+        "systemd-run --quiet --scope -p Delegate=memory",
         "systemd-run --quiet --pipe --uid=bench -p Delegate=yes",
     ],
 )

@@ -31,7 +31,7 @@ class Guest:
             for port in self._ports
         ]
         argv = [
-            *("nice", "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "1"),
+            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "1"),
             *("-m", "1536", "-nodefaults", "-display", "none", "-nic", ",".join(network)),
             *("-kernel", "vmlinuz", "-initrd", "initrd.img", "-device", "virtio-rng-pci"),
             *("-append", "root=/dev/vda console=ttyS0 quiet mitigations=off"),
@@ -40,7 +40,13 @@ class Guest:
         ]
         with (self.folder / "qemu.log").open("ab") as log:
             self._qemu = subprocess.Popen(
-                argv, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                argv,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Linux shares the CPUs out by session, and a starved guest would lose its lease.
+                start_new_session=True,
             )
 
         def up():

@@ -215,6 +215,8 @@ def _environment(record: RunRecord) -> dict[str, str]:
         "kernel": record.facts.kernel,
         "microcode": record.facts.microcode,
         "cpu": record.facts.cpu,
+        # CPU times include daemons only in a cgroup.
+        "containment": "cgroup" if record.contained else "none",
         "binary": record.workload.sha256 if record.workload else None,
         **{f"tool:{name}": tool.sha256 or tool.version for name, tool in record.tools.items()},
     }

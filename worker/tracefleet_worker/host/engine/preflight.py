@@ -123,7 +123,7 @@ def _check_memory(limit: int, cgroups: Delegation) -> None:
     if problem := cgroups.memory_problem:
         raise UnfitError(
             f"memory: this host cannot enforce it, as {problem}; a run by hand needs cgroup v2 "
-            "and `systemd-run --scope -p Delegate=yes experiment run ...`"
+            "and `systemd-run --scope -p Delegate=memory experiment run ...`"
         )
     # The workload would run under a lower limit than the one that its plan states.
     if limit > (present := host_facts().memory_bytes):

@@ -155,7 +155,7 @@ def _not_ours(home: Cgroup) -> str | None:
         return f"{MOUNT} is not cgroup v2"
     # The top of a container bears the mark too, but it was delegated to the container's engine.
     if home.path == MOUNT or not any(_is_marked(home.path, mark) for mark in _MARKS):
-        return "tracefleet was not started by a systemd unit with Delegate=yes"
+        return "tracefleet was not started by a systemd unit with Delegate=memory"
     # As under a CI runner or a terminal that has a delegated unit.
     if home.pids() != [os.getpid()]:
         return "tracefleet shares its cgroup with other processes"

@@ -1,11 +1,13 @@
 """A host on a real kernel under systemd. Not named test_*, so `make test` leaves it out."""
 
+import tomllib
+
 import pytest
 
-from tests.harness.machine import wait_for
+from tests.harness.machine import ROOT, wait_for
 from tests.vm import image
 from tests.vm.guest import PATIENCE
-from tests.vm.lab import CGROUP, FINISHED, KNOB, UNIT
+from tests.vm.lab import CGROUP, FINISHED, KNOB, UNIT, WANTED
 from tracefleet_shared.evidence import seal
 from tracefleet_shared.store import runs
 
@@ -27,7 +29,7 @@ def values(verdict):
     return {name: metric.value for name, metric in verdict.metrics.items()}
 
 
-def assert_finished_once(lab, batch):
+def assert_finished_once(lab, batch, controls=WANTED):
     """The first run is sealed as interrupted and in the store, and a second did the job."""
     [verdict] = lab.verdicts(batch, PATIENCE)
     assert verdict.good, verdict.reason
@@ -38,7 +40,7 @@ def assert_finished_once(lab, batch):
     assert seal.verify(lab.fetched(first.run), digest).integrity == "valid"
     record = lab.record(first.run)
     assert record["outcome"]["capture"] == "interrupted"
-    assert [control["name"] for control in record["controls"]] == ["thp", "msr", "knob"]
+    assert [control["name"] for control in record["controls"]] == list(controls)
     assert (lab.controls(), lab.leftovers()) == (AT_REST, "")
     assert lab.record(verdict.run)["contained"]
     return record
@@ -88,6 +90,19 @@ def test_perf_unprivileged(lab, paranoid, source):
     verdict = lab.by_hand("runuser -u bench --", tables)
     assert (verdict["analysis"], verdict["reason"]) == ("usable", None)
     assert verdict["sources"] == {"pmu": source, "trace": source}
+
+
+@pytest.mark.parametrize(
+    ("command", "metric"),
+    [
+        ("sysbench cpu --time=1 run", "cpu.events"),
+        ("hyperfine -N -r 3 -n nap 'sleep 0.1'", "nap.time"),
+    ],
+)
+def test_a_real_benchmark_runs_within_a_limit(lab, command, metric):
+    verdict, _ = lab.job(command, {"memory": "100MiB"}, outputs=[{}])
+    assert verdict.good, verdict.reason
+    assert values(verdict)[metric] > 0
 
 
 def test_cpu_time_and_peak_memory_include_daemons(lab):
@@ -147,8 +162,9 @@ def test_a_kill_at_the_units_own_limit_is_named_too(lab):
     ],
 )
 def test_a_run_by_hand_is_contained_in_a_delegated_unit(lab, prefix):
-    verdict = lab.by_hand(prefix, {"workload": {"argv": filling(200).split(), "memory": "100MiB"}})
-    assert "ran out of memory" in verdict["reason"]
+    page = (ROOT / "docs/containment.md").read_text()
+    verdict = lab.by_hand(prefix, tomllib.loads(page.split("```")[1].removeprefix("toml")))
+    assert "out of memory: it needed more than its limit of 100 MiB" in verdict["reason"]
 
 
 @pytest.mark.parametrize(
@@ -189,6 +205,14 @@ def test_a_power_cut_in_mid_run(lab):
         lab.guest.cut_power()
         lab.guest.boot()
     assert "the host went down" in assert_finished_once(lab, batch)["outcome"]["reason"]
+
+
+def test_a_power_cut_in_a_run_that_sets_no_control(lab):
+    lab.guest.sh("sync")
+    with lab.holding({}) as batch:
+        lab.guest.cut_power()
+        lab.guest.boot()
+    assert "the host went down" in assert_finished_once(lab, batch, {})["outcome"]["reason"]
 
 
 def test_a_power_cut_just_after_a_run(lab):

@@ -10,6 +10,8 @@ from tests.vm import image
 # Where the guest finds the servers that the check has started on this machine's loopback.
 SERVERS = "10.0.2.100"
 PATIENCE = 900
+# x86-64-v2, without which NumPy dies of an illegal instruction.
+CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
 
 
 class Guest:
@@ -31,7 +33,7 @@ class Guest:
             for port in self._ports
         ]
         argv = [
-            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "1"),
+            *("qemu-system-x86_64", "-accel", "tcg", "-cpu", CPU, "-smp", "1"),
             *("-m", "1536", "-nodefaults", "-display", "none", "-nic", ",".join(network)),
             *("-kernel", "vmlinuz", "-initrd", "initrd.img", "-device", "virtio-rng-pci"),
             *("-append", "root=/dev/vda console=ttyS0 quiet mitigations=off"),

@@ -24,6 +24,7 @@ CONTROLS = {
     "deaf": _MSR | {"address": IGNORED, "values": {"on": 0, "off": 0x200}},
     "knob": {"kind": "file", "path": KNOB, "persistent": True},
 }
+WANTED = {"thp": "never", "msr": "off", "knob": "off"}
 # Says that it runs, waits while /run/hold exists, and then leaves a line as proof of its end.
 _HELD = (
     'touch /dev/shm/held; while [ -e /run/hold ]; do sleep 1; done; echo $TRACEFLEET_RUN >> "$1"'
@@ -85,7 +86,9 @@ class GuestLab(Fleet):
         """The verdict of `experiment run` in the guest, after the words in `prefix`."""
         self.guest.write("/var/tmp/by-hand.toml", toml({"name": "by-hand"} | tables))
         command = "/opt/tracefleet/bin/experiment run /var/tmp/by-hand.toml --wait --json"
-        return json.loads(self.guest.sh(f"cd /; {prefix} {command} || [ $? = 1 ]"))
+        # A verdict that is not good is still a verdict.
+        script = f'cd /; said=$({prefix} {command}) || [ -n "$said" ]; printf %s "$said"'
+        return json.loads(self.guest.sh(script))
 
     def controls(self):
         """As the guest's own tools read them."""
@@ -95,10 +98,9 @@ class GuestLab(Fleet):
         return {"thp": thp.strip("[]"), "msr": int(msr, 16), "knob": knob}
 
     @contextmanager
-    def holding(self):
+    def holding(self, controls=WANTED):
         """Submit a job that sets the controls, and keep it in mid-run. Gives its batch."""
         self.guest.sh(f"rm -f /dev/shm/held {FINISHED}; touch /run/hold")
-        controls = {"thp": "never", "msr": "off", "knob": "off"}
         batch = self.submit(["sh", "-c", _HELD, "sh", FINISHED], {"controls": controls})
         self.guest.wait_until("[ -e /dev/shm/held ]")
         yield batch

@@ -43,8 +43,8 @@ class Journal:
             raise
 
     def add(self, entry: Entry) -> None:
-        """Append an entry. Only those about controls are synced: no process outlives a crash."""
-        durable = bool(entry.baselines or entry.restored)
+        """Append an entry. Those about processes are not synced: none outlives a power cut."""
+        durable = bool(entry.opening or entry.baselines or entry.restored)
         with os.fdopen(os.open(self.path, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
             # Over the torn end of a line, if a full disk left one.
             file.seek(file.read().rfind(b"\n") + 1)

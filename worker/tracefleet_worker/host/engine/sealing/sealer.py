@@ -5,7 +5,7 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tracefleet_shared.durable import sync
+from tracefleet_shared.durable import sync, write_file
 from tracefleet_shared.evidence import seal
 from tracefleet_shared.evidence.bundle import Allowance
 from tracefleet_shared.evidence.record import (
@@ -42,9 +42,8 @@ def log_event(run: Path, event: str, /, **details: object) -> None:
 
 
 def write_record(run: Path, record: RunRecord) -> None:
-    draft = run / f".{RECORD}"
-    draft.write_bytes(record.model_dump_json(indent=1).encode() + b"\n")
-    draft.replace(run / RECORD)
+    """It is synced, or a power cut would leave an empty record to be sealed."""
+    write_file(run / RECORD, [record.model_dump_json(indent=1).encode(), b"\n"])
 
 
 def seal_run(run: Path, record: RunRecord | None, deadline: SealingDeadline | None = None) -> str:

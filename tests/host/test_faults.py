@@ -8,6 +8,9 @@ import pytest
 from tests.harness.killing import Sweep
 from tests.harness.machine import alive, wait_for
 from tests.harness.shell import engine_of
+from tracefleet_shared.evidence.record import RunRecord
+from tracefleet_worker.host.engine.recovery.journal import Journal, Opening
+from tracefleet_worker.host.engine.sealing.sealer import write_record
 from tracefleet_worker.host.engine.system import procfs
 
 NEVER = 10**9
@@ -95,3 +98,15 @@ def test_a_zombie_has_no_identity():
     with subprocess.Popen(["true"]) as child:
         wait_for(lambda: procfs.stat(child.pid).state == "Z")
         assert procfs.start_time(child.pid) is None
+
+
+def test_the_journal_and_the_record_are_synced_as_they_are_made(bench, tmp_path, monkeypatch):
+    """tests/vm cuts the power."""
+    record = RunRecord.model_validate(bench.experiment(bench.template("true"))["record"])
+    (run := tmp_path / "run").mkdir()
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    Journal(tmp_path / "journal").begin(Opening(boot_id="", mark=None, run_dir=run, work_dir=run))
+    write_record(run, record)
+    needed = (tmp_path, tmp_path / "journal", run, run / "run.json")
+    assert synced == {path.stat().st_ino for path in needed}

@@ -240,4 +240,4 @@ def test_the_parsers_and_the_controllers_units_take_over(lab):
     asking = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:8787/metrics').read())"
     assert "tracefleet_parsers 1" in lab.guest.sh("python3 -", asking)
     lab.guest.sh("systemctl stop tracefleet-parser tracefleet-controller")
-    assert not lab.guest.sh("systemctl --failed --no-legend 'tracefleet-*'")
+    assert not lab.guest.sh("systemctl list-units --failed --no-legend 'tracefleet-*'")

@@ -1,1 +1,1 @@
-"""Compares the sides of a batch, or two batches. docs/results.md gives the method."""
+"""Compares the sides of a batch, or two batches. docs/statistics.md gives the method."""

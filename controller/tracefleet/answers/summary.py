@@ -11,7 +11,7 @@ from tracefleet_shared.errors import InputError, suggest
 from tracefleet_shared.evidence.verdict import Verdict
 from tracefleet_shared.evidence.warning_order import OF_HOST, gravest_first
 from tracefleet_shared.spec.syntax.fields import Scalar
-from tracefleet_shared.text import shortened as shortened
+from tracefleet_shared.text import shortened
 
 # How many metrics a table of verdicts shows for a glob.
 METRIC_COLUMNS = 8

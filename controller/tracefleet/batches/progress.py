@@ -8,7 +8,7 @@ from tracefleet_shared.evidence.pair import Role
 from tracefleet_shared.queue import pairing, policy
 from tracefleet_shared.queue.rows import BatchRow, HostRow, Lane
 from tracefleet_shared.spec.manifest import Manifest
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, listed
 
 _NAMED = 3
 
@@ -192,6 +192,4 @@ def _lacks(host: HostRow, lane: Lane, role: Role) -> str:
 
 
 def _some(texts: Iterable[str], separator: str = ", ") -> str:
-    every = list(texts)
-    more = [f"and {len(every) - _NAMED} more"] if len(every) > _NAMED else []
-    return separator.join(every[:_NAMED] + more)
+    return listed([*texts], _NAMED, separator)

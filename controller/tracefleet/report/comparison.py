@@ -17,7 +17,7 @@ from tracefleet.answers.profile_diff.changes import FunctionChange, ProfiledComp
 from tracefleet.answers.summary import labels_text, number_text, spelled
 from tracefleet_shared.render.flame import short_name
 from tracefleet_shared.render.markdown import escaped, table
-from tracefleet_shared.text import counted, told_apart
+from tracefleet_shared.text import counted, listed, told_apart
 
 _NAMED = 4
 
@@ -34,9 +34,7 @@ class Section(NamedTuple):
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (
-        f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
-    )
+    return listed(names, _NAMED, ", ")
 
 
 def _first(title: str, texts: list[str], most: int = MANY) -> list[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tracefleet.answers.history.model import Change, History, Series
-from tracefleet.answers.summary import labels_text, number_text, shortened
+from tracefleet.answers.summary import labels_text, number_text
 from tracefleet_shared.render.markdown import escaped, table
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, shortened
 
 STEP_HEAD = ("series", "batch", "date", "labels", "before", "after", "change", "outcome", "also")
 SERIES_HEAD = ("series", "batches", "first", "latest", "changes")

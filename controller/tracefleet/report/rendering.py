@@ -5,6 +5,7 @@ from urllib.parse import quote
 from tracefleet.answers import summary
 from tracefleet_shared.render import pages
 from tracefleet_shared.spec.syntax.units import show_seconds
+from tracefleet_shared.text import shortened
 
 pages.environment().filters.update(
     commas=lambda count: f"{count:,}",
@@ -12,7 +13,7 @@ pages.environment().filters.update(
     number=summary.number_text,
     spelled=summary.spelled,
     spelled_values=lambda settings: [summary.spelled(v) for s in settings for v in s.values()],
-    shortened=summary.shortened,
+    shortened=shortened,
     seconds=show_seconds,
     history_link=lambda name: f"/history/{quote(name, safe='')}",
 )

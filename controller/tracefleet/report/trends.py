@@ -7,10 +7,11 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from tracefleet.answers.history.model import Change, History, Point, Series
-from tracefleet.answers.summary import labels_text, number_text, shortened
+from tracefleet.answers.summary import labels_text, number_text
 from tracefleet.report.plots import evenly
 from tracefleet_shared.render.charts import Axis, Event, Level, Spot, Trend
 from tracefleet_shared.render.pages import tone
+from tracefleet_shared.text import shortened
 
 _TICKS = 5
 # In percent of the width: a step nearer than this to the next one gets no text.

@@ -19,7 +19,7 @@ from tracefleet_shared.signing import seals
 from tracefleet_shared.signing.signers import Signers
 from tracefleet_shared.store import MissingError, Store, batches, layout, runs
 from tracefleet_shared.stored import NewerFormatError
-from tracefleet_shared.text import read_text
+from tracefleet_shared.text import listed, read_text
 
 OnProgress = Callable[[int, int], object]
 Status = Literal["intact", "damaged", "untrusted", "missing", "unreadable", "in the way", "no run"]
@@ -64,8 +64,7 @@ def _faults(files: FileCheck) -> str:
     faults = [files.problem] if files.problem else []
     for how in ("changed", "missing", "added"):
         if names := getattr(files, how):
-            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-            faults.append(f"{how}: {', '.join(names[:_NAMED])}{more}")
+            faults.append(f"{how}: {listed(names, _NAMED, ', ')}")
     return "; ".join(faults)
 
 

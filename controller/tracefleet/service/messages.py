@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from tracefleet.answers.history.model import Change, History, Series
 from tracefleet.answers.history.news import Told
-from tracefleet.answers.summary import labels_text, shortened
+from tracefleet.answers.summary import labels_text
 from tracefleet.batches.progress import BatchStatus
 from tracefleet_shared.queue.bookmark import Closed
 from tracefleet_shared.render.markdown import escaped
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, shortened
 
 _LINES = 10
 

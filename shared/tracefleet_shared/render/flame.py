@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tracefleet_shared.evidence.profile import UNKNOWN, Function, Profile, Stack
 from tracefleet_shared.render.charts import colour
-from tracefleet_shared.text import counted, one_line
+from tracefleet_shared.text import counted, one_line, shortened
 
 # These bound a page's size, whatever the profile. The narrowest frame is in percent.
 MOST_FRAMES, MOST_ROWS, NARROWEST, LONGEST_NAME = 1000, 128, 0.1, 200
@@ -60,7 +60,7 @@ def label(function: Function) -> str:
 
 def short_name(name: str, most: int = LONGEST_NAME) -> str:
     text = one_line(name[: most + 1])
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return shortened(text, most)
 
 
 def share(part: int, whole: int) -> str:

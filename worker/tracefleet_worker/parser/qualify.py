@@ -14,7 +14,7 @@ from tracefleet_shared.evidence.seal import verify
 from tracefleet_shared.evidence.verdict import DefinedBy, FileCheck, Result, Verdict, VerdictWarning
 from tracefleet_shared.evidence.warning_order import gravest_first
 from tracefleet_shared.spec.definitions import Definitions
-from tracefleet_shared.text import one_line
+from tracefleet_shared.text import listed, one_line
 from tracefleet_worker.parser.evidence import Evidence, add_profile, gather
 from tracefleet_worker.parser.evidence.load_run import Fetch, linked, read_load_run
 from tracefleet_worker.parser.files import read_record
@@ -25,7 +25,7 @@ from tracefleet_worker.parser.profile.request import ProfileRequest
 from tracefleet_worker.parser.report import html, markdown
 from tracefleet_worker.parser.report.content import content, title_of
 from tracefleet_worker.parser.warnings import warnings_of
-from tracefleet_worker.parser.wording import file_faults, listed
+from tracefleet_worker.parser.wording import file_faults
 from tracefleet_worker.versions import PARSER
 
 SUMMARY, MARKDOWN, HTML = "summary.json", "report.md", "report.html"

@@ -7,14 +7,14 @@ from tracefleet_shared.evidence.pair import Step
 from tracefleet_shared.evidence.record import Noise
 from tracefleet_shared.evidence.verdict import VerdictWarning
 from tracefleet_shared.spec.syntax.units import show_size
-from tracefleet_shared.text import counted, one_line
+from tracefleet_shared.text import counted, listed, one_line
 from tracefleet_worker.parser.decoders import OPAQUE
 from tracefleet_worker.parser.decoders.decoded import RUN_CLOCK
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.evidence.counts import Count
 from tracefleet_worker.parser.gates.traces import clocks_of, lost_percent
 from tracefleet_worker.parser.metrics.traces import DEVIATION, trend_deviation
-from tracefleet_worker.parser.wording import listed, number
+from tracefleet_worker.parser.wording import number
 
 Warnings = Iterator[VerdictWarning]
 

@@ -1,7 +1,6 @@
 """Phrases that the verdict, the terminal and the reports have in common."""
 
 import math
-from collections.abc import Sequence
 
 from tracefleet_shared.evidence.verdict import FileCheck, Metric, Verdict
 
@@ -19,11 +18,6 @@ def number(value: float | None) -> str:
 
 def milliseconds(nanoseconds: float) -> str:
     return f"{number(nanoseconds / 1e6)} ms"
-
-
-def listed(items: Sequence[str], most: int = 5, separator: str = "; ") -> str:
-    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
-    return separator.join([*items[:most], *rest])
 
 
 def metric_text(metric: Metric) -> str:

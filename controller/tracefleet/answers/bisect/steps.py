@@ -11,9 +11,10 @@ from tracefleet.answers.compare import measure
 from tracefleet.answers.compare.comparison import Change
 from tracefleet.answers.compare.sides import by_parameter
 from tracefleet.answers.snapshot import Snapshot
-from tracefleet.answers.summary import Summary, chosen_metrics, shortened
+from tracefleet.answers.summary import Summary, chosen_metrics
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.manifest import Until
+from tracefleet_shared.text import shortened
 
 # A value is named only for this share of the whole change or more. Nearly any two builds differ
 # a little, so a clear difference alone would bear out a wrong turn.

@@ -8,8 +8,8 @@ from tracefleet.answers.compare import proportions
 from tracefleet.answers.compare.comparison import FailureRate, Outcome, Tally
 from tracefleet.answers.compare.proportions import Count
 from tracefleet.answers.compare.sides import Contrast, Sides
-from tracefleet.answers.summary import Summary, setting_text, shortened
-from tracefleet_shared.text import counted
+from tracefleet.answers.summary import Summary, setting_text
+from tracefleet_shared.text import counted, shortened
 
 # The gates that fail on what the workload gave. The others judge how the lab measured it.
 _SUBJECTS_GATES = {"workload_validation", "metrics_found", "subject_judged"}

@@ -20,9 +20,10 @@ from tracefleet.answers.compare.comparison import (
 from tracefleet.answers.compare.failures import failure_rates, shortages
 from tracefleet.answers.compare.matching import Matched, Point, match
 from tracefleet.answers.compare.sides import Contrast, Sides
-from tracefleet.answers.summary import Kind, Summary, chosen_metrics, kinds_of, shortened
+from tracefleet.answers.summary import Kind, Summary, chosen_metrics, kinds_of
 from tracefleet_shared import ids
 from tracefleet_shared.errors import InputError
+from tracefleet_shared.text import shortened
 
 # Keeps exp() and sums of squares finite.
 _LARGEST_LOG, _LARGEST = 700.0, 1e150

@@ -11,8 +11,8 @@ from tracefleet.answers.compare import intervals, measure
 from tracefleet.answers.compare.comparison import Change
 from tracefleet.answers.compare.sides import Contrast, Sides, by_parameter, by_setting
 from tracefleet.answers.snapshot import Snapshot
-from tracefleet.answers.summary import Summary, kinds_of, setting_text, shortened
-from tracefleet_shared.text import counted
+from tracefleet.answers.summary import Summary, kinds_of, setting_text
+from tracefleet_shared.text import counted, shortened
 
 Standing = Literal["clear", "within", "unmeasured", "open"]
 

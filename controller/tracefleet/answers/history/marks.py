@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from tracefleet.answers.history.model import Mark
 from tracefleet.answers.history.night import Night
-from tracefleet.answers.summary import shortened, spelled
+from tracefleet.answers.summary import spelled
+from tracefleet_shared.text import shortened
 
 # A nightly build has another one every night.
 _EXPECTED = "binary"

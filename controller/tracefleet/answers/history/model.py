@@ -7,6 +7,7 @@ from typing import Literal
 
 from tracefleet.answers.summary import number_text, setting_text
 from tracefleet_shared.spec.syntax.fields import Scalar
+from tracefleet_shared.text import listed
 
 # `higher` and `lower` are for a metric that has no better direction.
 Outcome = Literal["better", "worse", "higher", "lower", "hosts replaced"]
@@ -102,8 +103,7 @@ class LeftOut:
 
     @property
     def text(self) -> str:
-        more = f" and {len(self.batches) - 3:,} more" if len(self.batches) > 3 else ""
-        return f"left out: {self.reason} ({', '.join(self.batches[-3:])}{more})"
+        return f"left out: {self.reason} ({listed(self.batches[::-1], 3, ', ')})"
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from tracefleet.answers.compare.sides import Contrast, Sides
 from tracefleet.answers.profile_diff.changes import SECONDS, SHARE, FunctionChange
 from tracefleet.answers.profile_diff.estimates import Column, Estimate, Runs, estimates
 from tracefleet.answers.profile_diff.times import SelfTimes, Times
-from tracefleet.answers.summary import Summary, setting_text, shortened
+from tracefleet.answers.summary import Summary, setting_text
 from tracefleet_shared.evidence.profile import UNKNOWN, Function
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, shortened
 
 _SHARES = (
     "These are shares of the samples, not times, since the trace did not cover the whole workload "

@@ -11,14 +11,13 @@ from tracefleet.answers.summary import (
     kinds_of,
     labels_text,
     number_text,
-    shortened,
     spelled,
     varying,
 )
 from tracefleet.cli.tables.plain import print_table
 from tracefleet_shared import console
 from tracefleet_shared.evidence.verdict import Verdict
-from tracefleet_shared.text import counted, one_line, told_apart
+from tracefleet_shared.text import counted, one_line, shortened, told_apart
 
 _BAD = ("failed", "interrupted", "invalid", "unsealed", "unusable", "faulty", "incomplete")
 _COLOURS = {

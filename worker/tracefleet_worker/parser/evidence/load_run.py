@@ -9,8 +9,9 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.pair import PairRecord
 from tracefleet_shared.evidence.record import RunRecord
 from tracefleet_shared.evidence.seal import verify
+from tracefleet_shared.text import listed
 from tracefleet_worker.parser.files import read_record
-from tracefleet_worker.parser.wording import file_faults, listed
+from tracefleet_worker.parser.wording import file_faults
 
 # Gives the folder of a run, by its id and its host, or raises InputError.
 Fetch = Callable[[str, str], Path]

@@ -7,10 +7,10 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.record import OUTPUT
 from tracefleet_shared.spec.syntax.fields import composed
 from tracefleet_shared.spec.syntax.units import show_size
+from tracefleet_shared.text import listed
 from tracefleet_worker.parser.decoders.lines import pieces
 from tracefleet_worker.parser.decoders.terminal import shown
 from tracefleet_worker.parser.files import files_below
-from tracefleet_worker.parser.wording import listed
 
 # For a file that is read whole. One that is searched line by line may be given a higher limit.
 FILE_LIMIT = 64 << 20

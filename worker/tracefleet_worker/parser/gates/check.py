@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from tracefleet_worker.parser.wording import listed
+from tracefleet_shared.text import listed
 
 
 class Check(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 from tracefleet_shared.evidence.record import ControlRecord, Identity, LeaseRecord
 from tracefleet_shared.spec.plan import waits_for
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, listed
 from tracefleet_worker.parser.decoders import OPAQUE
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
-from tracefleet_worker.parser.wording import listed, milliseconds
+from tracefleet_worker.parser.wording import milliseconds
 
 NO_STAGES = not_applicable("the plan has no stages")
 

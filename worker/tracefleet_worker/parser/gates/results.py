@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, listed
 from tracefleet_worker.parser.decoders.decoded import StreamRun
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.evidence.counts import Counts
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
-from tracefleet_worker.parser.wording import listed
 
 _NOT_VALIDATED = {
     "failed": "failed its validation",

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from functools import wraps
 
-from tracefleet_shared.text import counted
+from tracefleet_shared.text import counted, listed
 from tracefleet_worker.parser.decoders import OPAQUE
 from tracefleet_worker.parser.decoders.decoded import RUN_CLOCK, ChannelSummary
 from tracefleet_worker.parser.evidence import Evidence, StageData
 from tracefleet_worker.parser.gates.check import Check, decided, not_applicable
-from tracefleet_worker.parser.wording import listed, milliseconds, number
+from tracefleet_worker.parser.wording import milliseconds, number
 
 # The lowest and the highest rate at which a trace samples by default or by procfs, in Hz.
 _SLOWEST_DEFAULT, _FASTEST_PROCFS = 100, 1000

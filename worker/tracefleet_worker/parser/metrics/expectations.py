@@ -7,12 +7,11 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Finding
 from tracefleet_shared.spec.expectations import Expectation
 from tracefleet_shared.spec.syntax.placeholders import as_written
-from tracefleet_shared.text import one_line
+from tracefleet_shared.text import listed, one_line
 from tracefleet_worker.parser.budget import OverBudgetError
 from tracefleet_worker.parser.evidence import Evidence
 from tracefleet_worker.parser.evidence.logs import KEEP_MORE
 from tracefleet_worker.parser.metrics.names import closest, matching
-from tracefleet_worker.parser.wording import listed
 
 NOT_MET, UNCHECKED = "expectation_not_met", "expectation_unchecked"
 # How many of the metrics that one glob matches get a finding of their own.

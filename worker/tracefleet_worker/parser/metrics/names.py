@@ -4,7 +4,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from tracefleet_worker.parser.wording import listed
+from tracefleet_shared.text import listed
 
 
 def matching(glob: str, names: Collection[str]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.outputs import AUTO, OutputSpec
+from tracefleet_shared.text import listed
 from tracefleet_worker.parser.budget import CpuBudget
 from tracefleet_worker.parser.evidence import Evidence, Reading, output_files
 from tracefleet_worker.parser.evidence.logs import KEEP_MORE
@@ -16,7 +17,6 @@ from tracefleet_worker.parser.metrics.benchmarks.readers import (
     read_report,
 )
 from tracefleet_worker.parser.metrics.benchmarks.results import METRIC_LIMIT
-from tracefleet_worker.parser.wording import listed
 
 
 def read(evidence: Evidence) -> Iterator[Reading]:

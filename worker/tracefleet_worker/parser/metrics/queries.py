@@ -14,11 +14,11 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.spec.analysis import MetricSpec
 from tracefleet_shared.spec.syntax.placeholders import NUMBER
 from tracefleet_shared.spec.syntax.units import show_size
+from tracefleet_shared.text import listed
 from tracefleet_worker.parser.budget import OverBudgetError
 from tracefleet_worker.parser.evidence import Evidence, Reading, output_files
 from tracefleet_worker.parser.evidence.logs import KEEP_MORE, Log
 from tracefleet_worker.parser.metrics.quantities.matched import MatchReader
-from tracefleet_worker.parser.wording import listed
 
 _BROKEN_LIMIT = 100
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'

@@ -10,14 +10,13 @@ from tracefleet_shared.evidence.profile import PROFILE_FAILED, Profile
 from tracefleet_shared.evidence.record import RunRecord
 from tracefleet_shared.evidence.verdict import VerdictWarning
 from tracefleet_shared.spec.plan import Stage
-from tracefleet_shared.text import one_line
+from tracefleet_shared.text import listed, one_line
 from tracefleet_worker.parser.budget import SECONDS, CpuBudget, OverBudgetError
 from tracefleet_worker.parser.decoders.decoded import Trace
 from tracefleet_worker.parser.profile.cutting import Frames, StackTally
 from tracefleet_worker.parser.profile.functions import FunctionTable
 from tracefleet_worker.parser.profile.request import Profiled, ProfileRequest
 from tracefleet_worker.parser.profile.symbols import Symbols, read_symbols
-from tracefleet_worker.parser.wording import listed
 from tracefleet_worker.perf_file.header import Event
 from tracefleet_worker.perf_file.stacks import read_stacks
 

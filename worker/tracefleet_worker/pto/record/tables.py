@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
+from tracefleet_shared.text import shortened
 from tracefleet_worker.pto import trace
 from tracefleet_worker.pto.request import LimitError
 from tracefleet_worker.pto.trace import Gap, GapKind, Line, Region, Site
@@ -47,4 +48,4 @@ class Tables:
 
 def clip(text: str) -> str:
     text = text.strip().encode(errors="replace").decode()
-    return text if len(text) <= trace.MAX_TEXT else text[: trace.MAX_TEXT - 1] + "…"
+    return shortened(text, trace.MAX_TEXT)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tracefleet_shared.errors import InputError
 from tracefleet_shared.evidence.verdict import Finding
 from tracefleet_shared.spec.outputs import AUTO
-from tracefleet_shared.text import one_line
+from tracefleet_shared.text import listed, one_line
 from tracefleet_worker.parser.budget import CpuBudget, OverBudgetError
 from tracefleet_worker.parser.evidence import Reading
 from tracefleet_worker.parser.metrics.benchmarks.printout import Printout, load
@@ -19,7 +19,6 @@ from tracefleet_worker.parser.metrics.benchmarks.results import (
     Better,
     Results,
 )
-from tracefleet_worker.parser.wording import listed
 
 # None means that the printout is not in the reader's format.
 Reader = Callable[[Printout], Results | None]

@@ -4,12 +4,12 @@ ARG PYTHON_IMAGE=python:3.13-slim
 ARG FETCH_IMAGE=$PYTHON_IMAGE
 
 FROM $FETCH_IMAGE AS fetch
-# g++ records PTO kernels, iperf3 serves an example, and socat is the gateway to S3.
+# g++ records PTO kernels, iperf3 and Redis serve examples, and socat is the gateway to S3.
 # perf needs docker-compose.perf.yml.
 RUN mkdir -p /debs/partial \
     && apt-get update \
     && apt-get install -y --download-only --no-install-recommends -o Dir::Cache::archives=/debs \
-        g++ iperf3 linux-perf socat zstd
+        g++ iperf3 linux-perf redis-server socat zstd
 COPY . /src
 RUN pip wheel --no-cache-dir --wheel-dir /packages -c /src/requirements.lock /src \
     && mv /debs/*.deb /src/examples /src/deploy /packages

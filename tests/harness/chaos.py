@@ -149,6 +149,8 @@ class Chaos:
 
     def fail_redis_over(self):
         self.servers.fail_over(crash=self.random.random() < 0.5)
+        # The first release stays with a primary that has become a replica, so restart it.
+        self._signal("old", signal.SIGKILL, "both")
 
     def fill_disk(self):
         self.disk.fill()

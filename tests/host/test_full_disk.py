@@ -64,6 +64,12 @@ def test_a_disk_that_fills_elsewhere_is_the_labs_fault_and_takes_no_more_runs(be
     assert f"{lack} and needs" in after.stderr
 
 
+def test_a_disk_that_fills_elsewhere_for_a_moment_is_the_labs_fault_too(bench):
+    # The room comes back as the run is ended, as if its own files had been freed.
+    _, record, after = two_runs(bench, f"cd \"$2\"; trap 'rm ballast' TERM; {BYTES}; {CHATTER}")
+    assert (record["outcome"]["cause"], after.returncode) == ("disk_full", 0)
+
+
 def test_a_large_output_that_fits_is_kept(bench):
     template = bench.template('head -c 7500000 /dev/zero > "$1/large"', "{{ run.output }}")
     verdict = bench.json(*on_small_disk(bench.state), "experiment", "run", template)

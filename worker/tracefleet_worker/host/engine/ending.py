@@ -149,7 +149,8 @@ def _blame(run: Run, kept: Sieve) -> None:
     outcome = run.record.outcome
     if outcome.capture == "cancelled" or outcome.cause == Cause.NOT_RESTORED:
         return
-    if _filled_by_others(run, kept):
+    little = run.held_little if run.used_up else run.rooms[0].is_barely_used_by([run.path], [])
+    if little or _filled_by_others(run, kept):
         if outcome.capture != "interrupted":
             run.record.outcome = RunEnded(Cause.DISK_FULL, _DISK_FULL).outcome
         return

@@ -41,6 +41,8 @@ class Run:
     containment: Containment | None
     # The disk that was full when the run ended, and "space" or "inodes".
     used_up: tuple[Room, str] | None = None
+    # The run held little of that disk then, so it is not to blame even if the room comes back.
+    held_little: bool = False
     # Logs that the job removed or replaced while they were being written.
     lost_logs: list[str] = field(default_factory=list)
     # Closed once the process tree is dead, and before the seal.
@@ -88,6 +90,7 @@ class Run:
         for room in self.rooms:
             if not self.used_up and (kind := room.used_up()):
                 self.used_up = room, kind
+                self.held_little = room.is_barely_used_by([self.path, self.work], tree.processes())
         if not self.survivors:
             cgroup = self.containment.cgroup if self.containment else None
             self.survivors = tree.end_tree(self.host.loop, _GRACE, cgroup)

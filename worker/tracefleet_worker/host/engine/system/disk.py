@@ -1,6 +1,8 @@
 """The free room on a host's disks, in bytes and inodes, and whether a run is what used it up."""
 
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,7 @@ _FEWEST_INODES = 64
 _LAST_BYTES, _LAST_INODES = 16 << 20, 16
 # What stays of a run that filled the disk: at least its record and logs, and at most this.
 _KEPT_BYTES, _KEPT_MEMBERS = (64 << 10, 64 << 20), (8, 1000)
+_MOST_COUNTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,21 @@ class Room:
         now = Room.of(self.path)
         return now.bytes + own_bytes < self.bytes / 2 or now.inodes + own_inodes < self.inodes / 2
 
+    def is_barely_used_by(self, folders: Iterable[Path], pids: Iterable[int]) -> bool:
+        """Whether these folders, and the deleted files that these processes hold, take under half.
+
+        False if they cannot all be counted quickly.
+        """
+        size, most = 0, min(self.inodes // 2 if self.all_inodes else _MOST_COUNTED, _MOST_COUNTED)
+        try:
+            for count, found in enumerate(_files(folders, pids), 1):
+                size += found.st_blocks * 512 * (found.st_dev == self.device)
+                if size >= self.bytes / 2 or count >= most:
+                    return False
+        except OSError:
+            return False
+        return True
+
     def share(self, config: HostConfig) -> tuple[int, int]:
         """The bytes and inodes that a failed run may keep: a tenth of what the host can spare."""
         spare = self.inodes - self.inodes_needed(config) if self.all_inodes else self.bytes
@@ -58,6 +76,20 @@ class Room:
             _within((self.bytes - config.min_free_disk) // 10, *_KEPT_BYTES),
             _within(spare // 10, *_KEPT_MEMBERS),
         )
+
+
+def _files(folders: Iterable[Path], pids: Iterable[int]) -> Iterator[os.stat_result]:
+    for pid in pids:
+        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if not (found := descriptor.stat()).st_nlink:
+                    yield found
+    waiting = [str(folder) for folder in folders]
+    while waiting:
+        with suppress(FileNotFoundError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                yield entry.stat(follow_symlinks=False)
+                waiting += [entry.path] if entry.is_dir(follow_symlinks=False) else []
 
 
 def _within(value: int, least: int, most: int) -> int:

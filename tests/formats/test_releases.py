@@ -151,9 +151,9 @@ def test_an_unknown_key_in_a_plan_is_passed_over_only_if_it_asked_for_nothing(sh
     template = shell.write("t.toml", {"workload": {"argv": ["true"]}})
     made = shell.json("experiment", "run", template, "--host-config", shell.host_file("h"))
     record = json.loads(Path(made["path"], "run.json").read_bytes())
-    record["plan"]["workload"]["memory"] = None
+    record["plan"]["workload"]["colour"] = None
     assert RunRecord.decode(json.dumps(record), "it").plan.digest == made["plan"]
-    with pytest.raises(NewerFormatError, match=r"uses plan\.workload\.memory.*upgrade"):
+    with pytest.raises(NewerFormatError, match=r"uses plan\.workload\.colour.*upgrade"):
         RunRecord.decode(json.dumps(record | {"plan_digest": "sha256:" + "0" * 64}), "it")
     with pytest.raises(DamagedError):
         RunRecord.decode(json.dumps(record | {"outcome": 3}), "it")

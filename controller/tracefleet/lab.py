@@ -10,22 +10,13 @@ from typing import Any, Self
 from tracefleet.answers.bisect.bisection import Bisection, Step
 from tracefleet.answers.compare.comparison import Comparison
 from tracefleet.answers.profile_diff.changes import ProfiledComparison
-from tracefleet.batches import (
-    closing,
-    deletion,
-    following,
-    preview,
-    reparse,
-    retry,
-    single_runs,
-    status,
-    submission,
-)
+from tracefleet.batches import closing, following, preview, retry, status, submission
 from tracefleet.batches.bench import NO_PERF, bench_of
-from tracefleet.batches.deletion import Deletion
 from tracefleet.batches.drivers.bisect import Search, bisect
 from tracefleet.batches.preview import Preview
 from tracefleet.batches.progress import BatchStatus
+from tracefleet.batches.stored import deletion, reparse, single_runs
+from tracefleet.batches.stored.deletion import Deletion
 from tracefleet.batches.submission import Submission
 from tracefleet.connections import Connections
 from tracefleet.hosts import HostStatus, steer

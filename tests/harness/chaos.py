@@ -39,7 +39,7 @@ WITHOUT = {
 UNGUARDED = """
 from tracefleet_worker.host.engine.process import tree
 from tracefleet_worker.host.engine.recovery import journal
-from tracefleet_worker.host.agent import outbox
+from tracefleet_worker.host.agent.shipping import outbox
 from tracefleet_worker.cli.worker import main
 {}
 main()

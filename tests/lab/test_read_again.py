@@ -8,7 +8,7 @@ import pytest
 from tests.harness.machine import wait_for
 from tests.harness.releases import first_release
 from tests.lab.test_policies import policy
-from tracefleet.batches import reparse
+from tracefleet.batches.stored import reparse
 from tracefleet_shared.errors import InputError, TracefleetError
 from tracefleet_shared.spec.definitions import Definitions
 from tracefleet_shared.store import layout

@@ -6,8 +6,8 @@ from dataclasses import replace
 from tracefleet.batches import signing, submission
 from tracefleet.batches.closing import settle
 from tracefleet.batches.growth import rounds_of
-from tracefleet.batches.reparse import check_parsers
 from tracefleet.batches.restore import restore_lost
+from tracefleet.batches.stored.reparse import check_parsers
 from tracefleet.batches.submission import Submission
 from tracefleet.connections import Connections
 from tracefleet.results.records import job_in, read_records

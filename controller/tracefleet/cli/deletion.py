@@ -10,7 +10,7 @@ from tracefleet_shared.errors import InputError
 from tracefleet_shared.text import counted, one_line
 
 if TYPE_CHECKING:
-    from tracefleet.batches.deletion import Deletion
+    from tracefleet.batches.stored.deletion import Deletion
     from tracefleet.lab import Lab
 
 

@@ -4,9 +4,9 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.results.dashboard.test_dashboard import Markup, dashboard, showing
 from tests.results.history.test_history import STEP, nights
 from tests.results.stores import FAILED, HOSTILE, put, rate, run
-from tests.results.test_dashboard import Markup, dashboard, showing
 
 
 @pytest.fixture

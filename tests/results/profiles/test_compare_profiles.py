@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.machine import free_port
+from tests.results.dashboard.test_browser import page  # noqa: F401
+from tests.results.dashboard.test_dashboard import Markup
 from tests.results.profiles.simulation import Scenario, calibrate
 from tests.results.stores import run
-from tests.results.test_browser import page  # noqa: F401
-from tests.results.test_dashboard import Markup
 from tests.shared.test_profiles import ODD, profile_of
 from tracefleet.web.server import serving
 from tracefleet_shared.evidence.profile import UNKNOWN, Function

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.machine import free_port, wait_for
+from tests.results.dashboard.test_browser import page  # noqa: F401
+from tests.results.dashboard.test_dashboard import Markup, dashboard
 from tests.results.stores import FAILED, run
-from tests.results.test_browser import page  # noqa: F401
-from tests.results.test_dashboard import Markup, dashboard
 from tests.shared.test_profiles import ODD, STACKS, profile_of
 from tracefleet import InputError
 from tracefleet.web.server import serving

@@ -29,7 +29,7 @@ def host(host_config: Path | None, redis_url: str | None, store_url: str | None)
     """
     from tracefleet_shared import logs
     from tracefleet_shared.settings import Settings
-    from tracefleet_worker.host.agent.outbox import Outbox
+    from tracefleet_worker.host.agent.shipping.outbox import Outbox
     from tracefleet_worker.host.engine.host import Host
     from tracefleet_worker.host.engine.recovery.guardian import guard
     from tracefleet_worker.host.engine.system.environment import workload_user

@@ -20,17 +20,17 @@ from tracefleet_shared.queue.rows import Advert, Lane, Obstacle, Standing
 from tracefleet_shared.retry import persist
 from tracefleet_shared.spec.manifest import Manifest
 from tracefleet_shared.store import Store
-from tracefleet_worker.host.agent import retention
 from tracefleet_worker.host.agent.attempt import Attempt
 from tracefleet_worker.host.agent.backoff import Backoff
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
 from tracefleet_worker.host.agent.operators import Operators
-from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.agent.outcomes import RETRIED, Reporter, refusal
 from tracefleet_worker.host.agent.pair.line import partner_of
 from tracefleet_worker.host.agent.pair.offers import Offers
-from tracefleet_worker.host.agent.shipper import Parcel, Shipper
+from tracefleet_worker.host.agent.shipping import retention
+from tracefleet_worker.host.agent.shipping.outbox import Outbox
+from tracefleet_worker.host.agent.shipping.shipper import Parcel, Shipper
 from tracefleet_worker.host.agent.warmups import Warmups
 from tracefleet_worker.host.engine.failure import (
     RunEnded,

@@ -8,7 +8,7 @@ from tracefleet_shared.evidence.record import RECORD, RunRecord
 from tracefleet_shared.queue import signals
 from tracefleet_shared.queue.host_ledger import HostLedger
 from tracefleet_shared.queue.rows import Advert
-from tracefleet_worker.host.agent.outbox import Outbox
+from tracefleet_worker.host.agent.shipping.outbox import Outbox
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.locks import holder
 

@@ -10,7 +10,7 @@ from tracefleet_shared.queue import pairing, policy
 from tracefleet_shared.queue.host_ledger import HostLedger, Release
 from tracefleet_shared.queue.messages import Messages
 from tracefleet_shared.queue.rows import Lane
-from tracefleet_worker.host.agent.shipper import Parcel, Shipper
+from tracefleet_worker.host.agent.shipping.shipper import Parcel, Shipper
 from tracefleet_worker.host.engine.failure import MissingProgramError, PreflightError, UnfitError
 from tracefleet_worker.host.engine.partner import Sealed
 from tracefleet_worker.host.engine.recovery.replay import BOTH_DIED

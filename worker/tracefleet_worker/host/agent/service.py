@@ -22,10 +22,10 @@ from tracefleet_worker.host.agent import joining
 from tracefleet_worker.host.agent.agent import Agent
 from tracefleet_worker.host.agent.heartbeat import Heartbeat
 from tracefleet_worker.host.agent.input_cache import InputCache
-from tracefleet_worker.host.agent.outbox import Outbox
 from tracefleet_worker.host.agent.outcomes import Reporter
 from tracefleet_worker.host.agent.pair.offers import Offers
-from tracefleet_worker.host.agent.shipper import Shipper
+from tracefleet_worker.host.agent.shipping.outbox import Outbox
+from tracefleet_worker.host.agent.shipping.shipper import Shipper
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.host.engine.locks.holder import Holder
 from tracefleet_worker.host.engine.locks.session import session, turn

@@ -16,8 +16,8 @@ from tracefleet_shared.retry import persist
 from tracefleet_shared.signing import seals
 from tracefleet_shared.signing.keys import SigningKey
 from tracefleet_shared.store import Store, runs
-from tracefleet_worker.host.agent import retention
-from tracefleet_worker.host.agent.outbox import Outbox
+from tracefleet_worker.host.agent.shipping import retention
+from tracefleet_worker.host.agent.shipping.outbox import Outbox
 from tracefleet_worker.host.engine.host import Host
 from tracefleet_worker.window import paced
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness.machine import wait_for
 from tests.harness.s3_faults import FaultyS3
-from tests.lab.test_lab_faults import local_runs
+from tests.lab.faults.test_lab_faults import local_runs
 from tests.lab.test_steering import waiting
 from tracefleet_shared.errors import UnreachableError
 from tracefleet_shared.store import open_store, runs

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from tests.harness.servers import Proxy
+from tests.results.dashboard.test_browser import page  # noqa: F401 (a fixture)
+from tests.results.dashboard.test_dashboard import dashboard, showing
 from tests.results.stores import FAILED, documents, put, rate, run, sides, write
-from tests.results.test_browser import page  # noqa: F401 (a fixture)
-from tests.results.test_dashboard import dashboard, showing
 from tracefleet_shared.store import layout, open_store
 from tracefleet_shared.text import told_apart
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracefleet_shared import ids
 from tracefleet_shared.store import Store, batches, runs
-from tracefleet_worker.host.agent.outbox import Outbox
+from tracefleet_worker.host.agent.shipping.outbox import Outbox
 from tracefleet_worker.host.engine.sealing.removal import remove_tree
 
 _INPUT_SECONDS = 86400

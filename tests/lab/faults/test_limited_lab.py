@@ -7,7 +7,7 @@ import pytest
 from tests.harness.fleet import Fleet
 from tests.harness.machine import alive, need, wait_for
 from tests.harness.servers import RedisServer
-from tests.lab.test_lab_faults import local_runs
+from tests.lab.faults.test_lab_faults import local_runs
 from tests.lab.test_steering import holding, workload_on
 
 

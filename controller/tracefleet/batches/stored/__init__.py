@@ -1,0 +1,1 @@
+"""What is done to batches and runs that the store holds already."""

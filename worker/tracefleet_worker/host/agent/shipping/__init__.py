@@ -1,0 +1,1 @@
+"""Keeps sealed runs on the host until the store has them."""

@@ -71,7 +71,9 @@ def test_the_launcher_leaves_no_trace_in_the_workload(bench, env):
     fields = {name: text.strip() for name, text in (s.split(":", 1) for s in status.splitlines())}
     assert fields["NSpid"] == fields["NSpgid"] == fields["NSsid"]
     # A prepare step is started with no launcher.
-    look = ["sh", "-c", "grep -E '^(Sig[BI]|Umask)' /proc/$$/status; echo $PPID; ls /proc/$$/fd"]
+    # The shell blocks signals while it starts a child, so it becomes grep instead.
+    signals = "exec grep -E '^(Sig[BI]|Umask)' /proc/self/status"
+    look = ["sh", "-c", f"echo $PPID; ls /proc/$$/fd; {signals}"]
     run = bench.experiment(bench.template(look, workload={"env": env}, prepare=[{"argv": look}]))
     assert run["log"] == (run["path"] / "prepare.log").read_text()
 

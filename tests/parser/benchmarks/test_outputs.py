@@ -93,7 +93,8 @@ def test_a_suite_of_2000_is_whole_in_the_verdict_and_short_to_read(echo, capsys)
     shown = capsys.readouterr().out
     assert shown.count("\n") < 100
     assert "more; --json gives them all" in shown
-    assert qualified.markdown.count("\n") < 450
+    # 200 metrics, 100 findings of two lines each, and the sections that every report has.
+    assert qualified.markdown.count("\n") < 500
 
 
 def test_a_misspelt_format_is_refused_before_any_run(shell):

@@ -50,7 +50,7 @@ def receiver():
 def night(fleet, value, **keys):
     batch = fleet.submit(["echo", str(value)], TEMPLATE, name="test", **keys)
     # Unlike `wait`, this leaves all the work to the controller.
-    wait_for(lambda: fleet.api.status(batch).finished, "the batch")
+    wait_for(lambda: batch in fleet.api._connections.ledger.closed_batches(0), "the batch")
     return batch
 
 

@@ -12,7 +12,9 @@ names.remove("__main__")
 if unknown := set(sys.argv[1:]) - set(names):
     sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(names)}")
 failed = []
-for name in sys.argv[1:] or names:
+# These measure error rates and not speed, and take an hour, so they run only when named.
+timings = [name for name in names if not name.endswith(("_calibration", "_recorded"))]
+for name in sys.argv[1:] or timings:
     print(f"\n== {name} (load {os.getloadavg()[0]:.1f})", flush=True)
     argv = [sys.executable, "-m", f"benchmarks.{name}"]
     if subprocess.run(argv, env=clean_env("/nonexistent"), check=False).returncode:

@@ -19,7 +19,8 @@ from tracefleet_shared.stored import DamagedError
 
 Numbers = NDArray[Any]
 
-BATCH_BYTES = 1 << 20
+# A batch and its arrays should fit the CPU's cache.
+BATCH_BYTES = 1 << 18
 TYPE_LIMIT = 128
 TRACING_DATA, AUXTRACE = 66, 71
 

@@ -89,10 +89,10 @@ class _Resolver:
         if not chains:
             return []
         addresses, modes, states, depths = _frames(chains)
-        distinct, which = np.unique(addresses, return_inverse=True)
+        distinct, which = _numbered(addresses)
         # Only in user space does an address depend on the process and the moment.
         states[modes != USER_MODE] = 0
-        keys, which = np.unique(states << 35 | modes << 32 | which.view("u8"), return_inverse=True)
+        keys, which = _numbered(states << 35 | modes << 32 | which.view("u8"))
         columns = keys >> 35, keys >> 32 & MODE, distinct[keys & 0xFFFF_FFFF]
         places = map(self._locate, *(column.tolist() for column in columns))
         # As objects, equal numbers share their memory.
@@ -110,6 +110,12 @@ class _Resolver:
             self._spaces.apply(self._changes[self._applied])
             self._applied += 1
         return self._spaces.locate(self._changes[state - 1].pid, address)
+
+
+def _numbered(values: Numbers) -> tuple[Numbers, Numbers]:
+    """The distinct values, and each value's place among them. With few, a search beats a sort."""
+    distinct = np.unique(values)
+    return distinct, distinct.searchsorted(values)
 
 
 def _frames(chains: list[bytes]) -> tuple[Numbers, Numbers, Numbers, Numbers]:

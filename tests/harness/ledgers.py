@@ -42,7 +42,8 @@ class PaperHost(HostLedger):
             manifests = {lane.batch: self.manifest(lane.batch) for lane in standing.lanes}
             self.pass_over(policy.unsuited(standing, manifests, self.host, self.advert))
             lanes = policy.rank(standing, manifests, self.host, self.advert)
-            move = pairing.choose(lanes, manifests, self.host, self.hosts())
+            hosts = self.hosts() if any(lane.is_pair for lane in lanes) else []
+            move = pairing.choose(lanes, manifests, self.host, hosts)
             if not move or move.is_offer:
                 self.offered = move and secrets.token_hex(4)
                 self.offer(move and move.lane, self.offered or "")

@@ -242,6 +242,13 @@ def test_a_symboliser_that_dies_does_not_fail_the_run(host):
     assert process.returncode == 0
 
 
+def test_symbols_are_sealed_by_a_python_built_for_an_old_libc(host):
+    # As conda-forge's is.
+    host.write("site/sitecustomize.py", "import os\nvars(os).pop('memfd_create', None)\n")
+    template, env = host.template(["true"], stages=[TRACE]), {"PYTHONPATH": f"{host.folder}/site"}
+    assert not problem_of(host, host.start("experiment", "run", template, "--json", env=env))
+
+
 def test_a_signal_ends_a_symboliser_that_hangs_and_the_engine_has_no_numpy(host):
     process = disturbed(host, f"open('{host.folder}/hung', 'w'); time.sleep(600)")
     wait_for((host.folder / "hung").exists)

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from itertools import chain, islice
 from subprocess import DEVNULL
-from typing import BinaryIO
+from tempfile import TemporaryFile
 
 from tracefleet_shared.evidence.record import STAGES
 from tracefleet_shared.evidence.symbol_file import pack
@@ -61,6 +61,8 @@ def add_symbols(run: Run) -> None:
             problem = f"it was cut short: {ending.outcome.reason}"
         except OSError as error:
             problem = f"the symboliser cannot start: {error.strerror}"
+        except Exception as error:
+            problem = one_line(f"the engine failed on them: {error!r}")[:300]
         seconds, cpu = round(time.monotonic() - started, 3), round(_children_cpu() - used, 3)
         run.log("symbols_read", seconds=seconds, cpu_seconds=cpu, problem=problem)
         for trace in traces:
@@ -115,7 +117,7 @@ def _symbolise(run: Run, request: Request) -> str | None:
     argv = [sys.executable, "-P", "-m", "tracefleet_worker.host.symbols"]
     env = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_"))}
     env |= {"HOME": os.environ.get("HOME", "/"), "OPENBLAS_NUM_THREADS": "1"}
-    with _memory_file() as orders, _memory_file() as errors:
+    with TemporaryFile(dir=run.path) as orders, TemporaryFile(dir=run.path) as errors:
         pickle.dump(request, orders)
         orders.seek(0)
         streams = {"stdin": orders, "stdout": DEVNULL, "stderr": errors}
@@ -138,7 +140,3 @@ def _symbolise(run: Run, request: Request) -> str | None:
         said = errors.read(1 << 20).decode(errors="replace").strip().rpartition("\n")[2]
         how = describe_exit(child.returncode)
         return one_line(f"the symboliser {how}" + (said and f": {said}"))[:300]
-
-
-def _memory_file() -> BinaryIO:
-    return os.fdopen(os.memfd_create("symbols"), "w+b")

@@ -15,7 +15,7 @@ demo: $(VENV)/.installed
 	$(BIN)/tracefleet demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

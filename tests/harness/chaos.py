@@ -120,13 +120,19 @@ class Chaos:
         return self._signal(self.random.choice(HOSTS), signal.SIGKILL, self._part())
 
     def kill_busy_engine(self):
+        def caught(name):
+            if not promises.is_in_a_run(self.fleet.folder, name):
+                return False
+            # Held still for a second look, or the run could end before the kill lands.
+            go_on = self._signal(name, signal.SIGSTOP, "engine")
+            return promises.is_in_a_run(self.fleet.folder, name) or go_on()
+
         def busy():
             self.heal()
-            knobs = {name: (self.fleet.folder / f"{name}.knob").read_text() for name in HOSTS}
-            found = [name for name, value in knobs.items() if value != promises.BASELINE]
-            return found or (HOSTS if self.starts.count() == self.jobs else [])
+            found = next(filter(caught, HOSTS), None)
+            return found or (self.starts.count() == self.jobs and HOSTS[0])
 
-        return self._signal(wait_for(busy, "a busy host", 150)[0], signal.SIGKILL, "engine")
+        return self._signal(wait_for(busy, "a busy host", 150), signal.SIGKILL, "engine")
 
     def stop_host(self):
         return self._signal(self.random.choice(HOSTS), signal.SIGSTOP, self._part())
@@ -217,7 +223,13 @@ class Chaos:
             self.heal()
             return self.starts.count()
 
+        # On a busy machine, the jobs would be over before the last batch is submitted.
+        for name in HOSTS:
+            self.fleet.api.drain(name)
         self.submit(jobs)
+        for name in HOSTS:
+            self.fleet.api.resume(name)
+        self.servers.catch_up()
         for index, fault in enumerate(faults):
             if self.jobs - started() < jobs / 4 and len(faults) - index > len(self.FAULTS):
                 self.submit(jobs)

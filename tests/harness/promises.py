@@ -44,6 +44,14 @@ def recorded_runs(folder):
     return dict.fromkeys(run for path in folder.glob("*.records") for run, *_ in _records(path))
 
 
+def is_in_a_run(folder, host):
+    """Whether the host's control is set, and its newest workload has begun and not stopped."""
+    path = folder / f"{host}.records"
+    if not path.exists() or (folder / f"{host}.knob").read_text() in ("", BASELINE):
+        return False
+    return [event for _, event in _records(path) if event != "alive"][-1:] == ["start"]
+
+
 class Starts:
     """Counts the jobs that have begun, and reads each note only once."""
 
